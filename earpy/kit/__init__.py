@@ -1,0 +1,1 @@
+"""The researcher's kit: evaluating and replaying policies, and learning models."""
