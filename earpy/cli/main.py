@@ -4,7 +4,7 @@ import importlib
 
 import click
 
-COMMANDS = ("config", "control", "daemon", "demo", "doctor", "run", "setup")
+COMMANDS = ("config", "control", "daemon", "demo", "doctor", "learn", "policy", "run", "setup")
 
 
 class LazyGroup(click.Group):

@@ -3,3 +3,7 @@
 
 class EarpyError(Exception):
     """A message that names the cause and, where there is one, the remedy. Commands print it without a traceback."""
+
+
+class PluginFailed(EarpyError):
+    """Names the plugin's own file and line."""

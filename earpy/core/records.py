@@ -23,6 +23,8 @@ class EnergyTotals(msgspec.Struct, frozen=True, kw_only=True):
     dram_j: float | None = 0.0
     gpu_j: float | None = 0.0
     memory_bytes: float | None = 0.0
+    gpu_busy_s: float | None = None  # the job's mean use of its GPUs, over time
+    lag_s: float = 0.0  # until total_j shows a change of power
 
 
 class StepRecord(msgspec.Struct, frozen=True, kw_only=True):

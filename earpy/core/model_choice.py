@@ -1,0 +1,11 @@
+"""Which model a policy should project with, and where its coefficients are."""
+
+import msgspec
+
+
+class ModelChoice(msgspec.Struct, frozen=True, kw_only=True):
+    name: str | None = None  # a shipped model, an entry point or a file; None leaves it to the policy
+    coefficients_dir: str | None = None
+    coefficients_name: str | None = None  # the node tag's `coeffs`
+    island: int | None = None
+    max_avx512_khz: int | None = None
