@@ -2,12 +2,15 @@
 
 import msgspec
 
+from earpy.core.model_choice import ModelChoice
+
 
 class Wish(msgspec.Struct, frozen=True):
     policy: str | None = None
     limit: float | None = None
     default_khz: int | None = None
     energy_tag: str | None = None
+    model: str | None = None
 
 
 class Grant(msgspec.Struct, frozen=True):
@@ -18,3 +21,5 @@ class Grant(msgspec.Struct, frozen=True):
     may_tune: bool = False
     notes: list[str] = []  # for the job's user: each wish that was replaced, and why
     is_fixed: bool = False  # the default setting is the site's order, and may be leased without may_tune
+    model: ModelChoice = ModelChoice()
+    bars_plugins: bool = False  # the site lists who may run their own, and this user is not among them
