@@ -1,5 +1,6 @@
 """Reads a sweep: programs' measured time and power at several settings."""
 
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from earpy.core.errors import EarpyError
 from earpy.core.signature import Setting
 from earpy.kit.apps import App, Point
-from earpy.kit.sweep_table import UNKNOWN, Numbers, Row, read_rows
+from earpy.kit.sweep_table import UNKNOWN, Numbers, Row, column_name, read_rows
 
 MOST_SETTINGS = 4096  # of one app; the best mix compares every pair
 SMALLEST, LARGEST = 1e-12, 1e12
@@ -31,7 +32,7 @@ COUNTER_COLUMNS = {
     "vpi": ("vector_share", 1.0),
     "gpu_utilization": ("gpu_use", 0.01),
 }
-CASE_COLUMNS = ("nodes", "ranks", "threads", "batch_size", "policy")  # runs that differ in one are not repeats
+CASE_COLUMNS = ("suite", "nodes", "ranks", "threads", "batch_size", "policy")  # runs that differ are not repeats
 NUMBER_COLUMNS = frozenset({*MEASURES, *KNOB_COLUMNS, *COUNTER_COLUMNS})
 
 
@@ -78,8 +79,16 @@ def assemble(rows: list[Row]) -> Sweep:
         "lines left out for want of a time or a power": [str(row.line) for row in rows if row.line not in kept],
         "apps with one setting, and so nothing to choose": [app.name for app in apps if len(app.points) == 1],
         f"apps whose repeats differ by more than {REPEAT_SPREAD - 1:.0%}": unsteady,
+        "apps kept apart, though their names are spelled almost alike": spelled_alike(apps),
     }
     return Sweep(apps, [f"{what}: {some_of(names)}" for what, names in findings.items() if names])
+
+
+def spelled_alike(apps: list[App]) -> list[str]:
+    spellings = defaultdict(list)
+    for app in apps:
+        spellings[column_name(unicodedata.normalize("NFKC", f"{app.machine} {app.name}"))].append(app.name)
+    return [" and ".join(names) for names in spellings.values() if len(names) > 1]
 
 
 def some_of(names: list[str]) -> str:

@@ -16,6 +16,7 @@ from earpy.core.errors import EarpyError
 MOST_BYTES = 16 * 2**20
 MOST_TITLE_LINES = 50
 SEPARATORS = ",;\t|"
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a name is printed on a terminal
 UNKNOWN = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 
 
@@ -46,7 +47,7 @@ def records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
+            yield reader.line_num, [CONTROLS.sub(" ", cell).strip() for cell in cells]
     except csv.Error as error:
         raise EarpyError(f"line {reader.line_num}: {error}") from error
 
