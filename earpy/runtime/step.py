@@ -8,6 +8,7 @@ import numpy as np
 
 from earpy.core.loops import Loop, Progress
 from earpy.core.records import StepRecord
+from earpy.core.signature import Resource
 from earpy.hardware.processes import is_alive
 from earpy.runtime.loops.tracker import LoopTracker, TrackerState
 from earpy.runtime.segment import CALL_NAMES, Segment
@@ -95,6 +96,14 @@ class Step:
         stride = -(-len(self._ranks) // (most_ranks or len(self._ranks))) | 1  # odd, unlike most decompositions
         each = [rank.seconds(now_s) for rank in self._ranks[::stride]]
         return self._past_mpi_s + sum(mpi for mpi, _ in each), self._past_active_s + sum(total for _, total in each)
+
+    def seconds_by_pid(self, now_s: float) -> dict[int, tuple[float, float]]:
+        """In MPI calls, and in all, for each rank that is not known to have gone."""
+        return {rank.pid: rank.seconds(now_s) for rank in self._ranks if rank.gone_s is None}
+
+    def declared(self) -> tuple[str | None, tuple[Resource, ...]]:
+        """The phase and the needs that the program has reported."""
+        return None, ()
 
     def follow(self, *, is_urgent: bool) -> Progress | None:
         tracker = self._choose_tracker()
