@@ -12,6 +12,7 @@ from earpy.config.loader import load_config
 from earpy.config.model import Config, NodeConfig
 from earpy.config.permissions import User, grant, is_admin, is_authorized, user_of
 from earpy.core.grants import Grant, Wish
+from earpy.core.model_choice import ModelChoice
 
 SITE = """
 Policy=min_energy Settings=0.05 DefaultPstate=1
@@ -109,3 +110,57 @@ def test_benchmarking_fixes_everyones_setting(config):
 
 def test_a_site_that_lists_no_policy_rules_none_out():
     assert grant(Config(), NodeConfig(), BOB, Wish("/own.py")) == Grant("/own.py")
+
+
+OWN = Wish("/home/own.py", model="/home/model.py")
+
+
+@pytest.mark.parametrize(
+    ("lines", "user", "allowed", "may_tune"),
+    [
+        ("", ANN, True, True),
+        ("", BOB, False, False),
+        ("PluginUsers=", ANN, False, True),
+        ("PluginUsers=", BOB._replace(name="boss"), True, True),
+        ("PluginUsers=bob", BOB, True, False),
+        ("PluginUsers=bob", ANN, False, True),
+        ("PluginGroups=climate", CLIMATE, True, False),
+        ("PluginAccounts=lab", ANN._replace(account="lab"), True, True),
+        ("PluginUsers=all", BOB, True, False),
+    ],
+)
+def test_admins_decide_who_may_run_their_own_plugins(tmp_path, lines, user, allowed, may_tune):
+    (tmp_path / "ear.conf").write_text(SITE + lines)
+    answer, notes = granted(load_config(tmp_path / "ear.conf"), user, OWN)
+    expected = (OWN.policy, OWN.model, 0) if allowed else ("min_energy", None, 2)
+    assert (answer.policy, answer.model.name, notes) == expected
+    assert (answer.may_tune, answer.bars_plugins) == (may_tune, bool(lines) and not allowed)
+
+
+def test_what_the_site_ships_or_names_is_nobodys_own_plugin(tmp_path):
+    (tmp_path / "ear.conf").write_text(SITE + "PluginUsers=\nPolicy=/opt/Site/gentle.py Settings=0.03")
+    config = load_config(tmp_path / "ear.conf")
+    answer, notes = granted(config, BOB, Wish("/opt/Site/gentle.py", model="neural"))
+    assert (answer.policy, answer.limit, answer.model.name, notes) == ("/opt/Site/gentle.py", 0.03, "neural", 0)
+    assert granted(config, ANN, Wish("energy_delay"))[0].policy == "energy_delay"
+    assert granted(config, ANN, Wish("installed_by_ann"))[0].policy == "min_energy"
+
+
+def test_being_listed_for_plugins_opens_no_privileged_policy(config):
+    answer, notes = granted(replace(config, plugin_users=frozenset({"bob"})), BOB, Wish("daring"))
+    assert (answer.policy, notes) == ("min_energy", 1)
+
+
+@pytest.mark.parametrize(
+    ("field", "name"),
+    [("", "ear_linear"), ("energy_model=avx512_model.so", "ear_avx512"), ("energy_model=imc_linear_model.so", None)],
+)
+def test_the_grant_carries_the_nodes_model(tmp_path, field, name):
+    (tmp_path / "ear.conf").write_text(
+        "CoefficientsDir=/etc/ear/coeffs\nPluginPowerModel=/opt/ear/basic_model.so\n"
+        f"Tag=thin default=yes coeffs=coeffs.Thin max_avx512=2.3 {field}\nIsland=3 Nodes=n1"
+    )
+    config = load_config(tmp_path / "ear.conf")
+    assert grant(config, config.for_node("n1"), ANN, Wish()).model == ModelChoice(
+        name=name, coefficients_dir="/etc/ear/coeffs", coefficients_name="coeffs.Thin", island=3, max_avx512_khz=2300000
+    )

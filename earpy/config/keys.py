@@ -16,6 +16,7 @@ class Key(NamedTuple):
     meaning: str = ""
     also: tuple[str, ...] = ()  # other spellings, mostly older ones
     fields: tuple["Key", ...] = ()  # of a record, whose name `convert` reads
+    is_advice: bool = False  # a bad value is only a warning: jobs run well without it
 
     @property
     def is_secret(self) -> bool:
@@ -64,10 +65,13 @@ TAG_FIELDS = (
     Key("idle_governor", v.name_or_default, "idle_governor", "The cpufreq governor of an idle node"),
     Key("idle_pstate", v.whole, "idle_pstate", "The P-state of an idle node"),
     *(Key(key.also[0], key.convert, key.target, f"`{key.name}` for these nodes") for key in BMC_KEYS),
-    *_unused(v.frequency, "max_avx512 max_avx2"),
+    Key("energy_model", v.model, "model", "The model of policies that project", is_advice=True),
+    Key("coeffs", v.word, "coefficients_name", "The name of these nodes' coefficient file", is_advice=True),
+    Key("max_avx512", v.frequency, "max_avx512_khz", "The top clock of AVX-512 code, for models", is_advice=True),
+    *_unused(v.frequency, "max_avx2"),
     *_unused(v.number, "max_powercap cpu_temp_cap gpu_temp_cap"),
     *_unused(v.choice("node", "app"), "powercap_type"),
-    *_unused(v.text, "type coeffs energy_model powercap_plugin gpu_powercap_plugin node_powercap_plugin"),
+    *_unused(v.text, "type powercap_plugin gpu_powercap_plugin node_powercap_plugin"),
 )
 ISLAND_FIELDS = (
     Key("Nodes", node_range, "nodes", "Names and ranges, such as `node[01-80],fat[1,3]`"),
@@ -91,7 +95,7 @@ MANAGER_FIELDS = (
 
 INCLUDE = Key("include", v.path, "include", "Reads another file at this place")
 SECRETS_FILE = Key("SecretsFile", v.path, "secrets", "A file of passwords that only its owner may read")
-POLICY = Key("Policy", v.policy_name, "policies", "A policy that jobs may use", fields=POLICY_FIELDS)
+POLICY = Key("Policy", v.policy_name, "policies", "A policy that jobs may use, or its file", fields=POLICY_FIELDS)
 TAG = Key("Tag", v.name, "tags", "A type of node", fields=TAG_FIELDS)
 ISLAND = Key("Island", v.whole, "islands", "A numbered group of nodes", fields=ISLAND_FIELDS)
 ENERGY_TAG = Key("EnergyTag", v.name, "energy_tags", "A fixed setting that jobs may ask for", fields=ENERGY_TAG_FIELDS)
@@ -116,9 +120,14 @@ KEYS = (
     Key("AdminUsers", v.people, "admin_users", "Who may manage the daemon, besides root. They are also authorized"),
     Key("AdminGroups", v.people, "admin_groups", "The same by group"),
     Key("AdminAccounts", v.people, "admin_accounts", "The same by scheduler account"),
+    Key("PluginUsers", v.people, "plugin_users", "Who may run their own plugins, besides admins. Empty: nobody"),
+    Key("PluginGroups", v.people, "plugin_groups", "The same by group"),
+    Key("PluginAccounts", v.people, "plugin_accounts", "The same by scheduler account"),
     Key("NodeDaemonMinPstate", v.whole, "fastest_pstate", "The fastest P-state to lease", ("NodeDaemonMaxPstate",)),
     Key("NodeDaemonTurbo", v.flag, "allows_turbo", "With 0, P-state 0 is not leased. The stricter of the two holds"),
     Key("PluginEnergy", v.plugin, "energy_plugin", "`energy_plugin` for nodes whose tag has none"),
+    Key("PluginPowerModel", v.model, "model", "`energy_model` for nodes whose tag has none", is_advice=True),
+    Key("CoefficientsDir", v.folder, "coefficients_dir", "The folder of the models' files", is_advice=True),
     *BMC_KEYS,
     POLICY,
     TAG,
@@ -140,7 +149,7 @@ KEYS = (
     *_unused(v.whole, "NodeDaemonPowermonFreq NodeDaemonVerbose Verbose"),
     *_unused(v.flag, "NodeUseDB NodeUseEARDBD NodeUseLog NodeDaemonForceFrequencies/NodeForceFrequencies"),
     *_unused(v.text, "EARDReportPlugins EARLReportPlugins EARDBDReportPlugins EARGMReportPlugins"),
-    *_unused(v.text, "PluginPolicy PluginPowerModel CoefficientsDir EtcDir InstDir NetworkExtension EAROwner"),
+    *_unused(v.text, "PluginPolicy EtcDir InstDir NetworkExtension EAROwner"),
     *_unused(v.whole, "MinTimePerformanceAccuracy DynAISLevels DynAISWindowSize DynaisTimeout LibraryPeriod"),
     *_unused(v.whole, "CheckEARModeEvery"),
     # The cluster manager.

@@ -52,6 +52,10 @@ class NodeConfig(msgspec.Struct, frozen=True, kw_only=True):
     idle_pstate: int | None = None
     default_policy: str = "min_energy"
     policies: dict[str, PolicyConfig] = {}
+    model: str | None = None
+    coefficients_dir: str | None = None
+    coefficients_name: str | None = None
+    max_avx512_khz: int | None = None
     redfish: Bmc | None = None
     ipmi: Bmc | None = None
 
@@ -106,6 +110,9 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     admin_users: frozenset[str] = frozenset()
     admin_groups: frozenset[str] = frozenset()
     admin_accounts: frozenset[str] = frozenset()
+    plugin_users: frozenset[str] | None = None  # with all three None, whoever may choose any policy
+    plugin_groups: frozenset[str] | None = None
+    plugin_accounts: frozenset[str] | None = None
     node_settings: NodeSettings = {}  # of every node; its tag's come on top, and then its island's
     tags: dict[str, Tag] = {}
     default_tag: str | None = None

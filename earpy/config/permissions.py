@@ -6,10 +6,14 @@ import pwd
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from earpy.config.identity import Peer
 from earpy.config.model import Config, NodeConfig
 from earpy.config.values import EVERYONE, current_policy_name
 from earpy.core.grants import Grant, Wish
+from earpy.core.model_choice import ModelChoice
+from earpy.core.registry import is_known, is_shipped
 
 WATCHING = "monitoring"
 
@@ -44,8 +48,21 @@ def is_authorized(user: User, config: Config, daemon_uid: int | None = None) -> 
     return is_admin(user, config, daemon_uid) or _is_listed(user, *lists)
 
 
+def may_run_plugins(user: User, config: Config) -> bool | None:
+    """None if the site does not say."""
+    lists = config.plugin_users, config.plugin_groups, config.plugin_accounts
+    if all(names is None for names in lists):
+        return None
+    return is_admin(user, config) or _is_listed(user, *(names or frozenset() for names in lists))
+
+
 def grant(config: Config, node: NodeConfig, user: User, wish: Wish) -> Grant:
     """A wish that the user may not make is replaced by the site's default, with a note. No job is refused."""
+    granted = _grant_setting(config, node, user, wish)
+    return replace(granted, bars_plugins=may_run_plugins(user, config) is False)
+
+
+def _grant_setting(config: Config, node: NodeConfig, user: User, wish: Wish) -> Grant:
     notes = []
     if wish.energy_tag:
         tag = config.energy_tags.get(wish.energy_tag.lower())
@@ -59,14 +76,47 @@ def grant(config: Config, node: NodeConfig, user: User, wish: Wish) -> Grant:
         notes += _overruled(wish, "This node is in benchmarking mode")
         is_fixed = site.default_khz is not None or site.default_pstate is not None
         return Grant(WATCHING, None, site.default_khz, site.default_pstate, notes=notes, is_fixed=is_fixed)
-    return _grant_policy(node, wish, notes, authorized=is_authorized(user, config))
+    authorized, has_plugins = is_authorized(user, config), may_run_plugins(user, config)
+    name = _choose_policy(node, wish, notes, authorized=authorized, has_plugins=has_plugins)
+    if has_plugins is None:
+        has_plugins = authorized or not node.policies
+    model = _choose_model(node, wish, notes, has_plugins=has_plugins)
+    return replace(_grant_policy(node, name, wish, notes, authorized=authorized), model=model)
 
 
-def _grant_policy(node: NodeConfig, wish: Wish, notes: list[str], *, authorized: bool) -> Grant:
+def _choose_policy(
+    node: NodeConfig, wish: Wish, notes: list[str], *, authorized: bool, has_plugins: bool | None
+) -> str:
     name = current_policy_name(wish.policy or node.default_policy)
-    if not authorized and not _is_open_to_all(node, name):
+    is_own = not (is_shipped("policy", name) or name in node.policies or name == node.default_policy)
+    if is_own and has_plugins is not None:
+        if has_plugins:
+            return name
+        notes.append(f"This site does not let you run your own plugins, so {node.default_policy} was used.")
+    elif authorized or _is_open_to_all(node, name):
+        return name
+    else:
         notes.append(f"Only authorized users may choose the policy {name!r}, so {node.default_policy} was used.")
-        name = node.default_policy
+    return node.default_policy
+
+
+def _choose_model(node: NodeConfig, wish: Wish, notes: list[str], *, has_plugins: bool) -> ModelChoice:
+    """A site's model that we lack, such as some of EAR's, leaves the choice to the policy."""
+    name = node.model if node.model and is_known("model", node.model) else None
+    if wish.model and (has_plugins or wish.model == name or is_shipped("model", wish.model)):
+        name = wish.model
+    elif wish.model:
+        notes.append("This site does not let you run your own plugins, so the model that you asked for was ignored.")
+    return ModelChoice(
+        name=name,
+        coefficients_dir=node.coefficients_dir,
+        coefficients_name=node.coefficients_name,
+        island=node.island,
+        max_avx512_khz=node.max_avx512_khz,
+    )
+
+
+def _grant_policy(node: NodeConfig, name: str, wish: Wish, notes: list[str], *, authorized: bool) -> Grant:
     site = node.policy(name)
     if not authorized:
         notes += _overruled(Wish(limit=wish.limit, default_khz=wish.default_khz), "You are not an authorized user")
@@ -83,7 +133,7 @@ def _is_open_to_all(node: NodeConfig, name: str) -> bool:
 
 def _overruled(wish: Wish, cause: str) -> list[str]:
     has_policy = wish.policy and current_policy_name(wish.policy) != WATCHING
-    wishes = {"policy": has_policy, "slowdown limit": wish.limit, "clock": wish.default_khz}
+    wishes = {"policy": has_policy, "slowdown limit": wish.limit, "clock": wish.default_khz, "model": wish.model}
     return [f"{cause}, so the {what} that you asked for was ignored." for what, is_made in wishes.items() if is_made]
 
 

@@ -98,7 +98,7 @@ class Reader:
                 self._unknown(line, f"field of {key.name}", spelling, field_text, keys.by_spelling(key.fields))
                 continue
             value = self._convert(field, f"{key.name} {field.name}", field_text, line, is_news=bool(key.target))
-            if value is not BAD or field.target:
+            if value is not BAD or _severity(field) == "error":
                 fields[field.target or field.name] = value
         if name is not BAD:
             words = [name_text, *map("=".join, pairs)] if key is keys.POLICY and line.may_be_quoted else []
@@ -111,7 +111,7 @@ class Reader:
             return BAD
         if not key.target and is_news:
             self.problems.add("unused", line.place, label, "has no effect here")
-        if not key.target and not text and not key.fields:
+        if _severity(key) == "warning" and not text and not key.fields:
             return BAD  # EAR's templates leave values empty
         try:
             value = key.convert(text)
@@ -155,4 +155,4 @@ def _beginning(text: str) -> str:
 
 
 def _severity(key: Key) -> Severity:
-    return "error" if key.target else "warning"
+    return "error" if key.target and not key.is_advice else "warning"

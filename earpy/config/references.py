@@ -11,7 +11,7 @@ from earpy.config.node_range import MOST_NODES
 from earpy.config.problems import Problems, suggestion
 from earpy.config.reader import Reader, Setting
 from earpy.config.values import OLD_POLICY_NAMES
-from earpy.core.registry import SHIPPED_POLICIES
+from earpy.core.registry import SHIPPED_MODELS, SHIPPED_POLICIES, is_file, is_known
 
 RISING_LIMITS = (
     ("min_power_w", "max_power_w", "min_power is above max_power"),
@@ -57,8 +57,11 @@ def find_warnings(config: Config, reader: Reader, sensors: Collection[str]) -> N
         if (given.get("redfish_address") or "").startswith("http:"):
             problems.add("warning", line.place, line.key.name, "http sends the password in the clear. Use https")
         sensor = (given.get("energy_plugin") or "").removesuffix(".so")
-        if sensor and sensors and sensor not in sensors:
+        if sensor and sensors and not (is_known("sensor", sensor) if is_file(sensor) else sensor in sensors):
             message = f"there is no sensor {sensor}, so the daemon looks for another{suggestion(sensor, sensors)}"
+            problems.add("warning", line.place, line.key.name, message)
+        if (model := given.get("model")) and not is_known("model", model):
+            message = f"earpy has no model {model}, so each policy takes its own{suggestion(model, SHIPPED_MODELS)}"
             problems.add("warning", line.place, line.key.name, message)
     for place, path in reader.unread_secrets:
         try:
@@ -77,7 +80,7 @@ def _check_policies(config: Config, settings: list[Setting], problems: Problems)
     for line in lines:
         if (tag := line.fields.get("tag")) and tag not in config.tags:
             problems.add("warning", line.place, "Policy tag", _undefined_tag(tag, config))
-        if line.value not in SHIPPED_POLICIES:
+        if not is_known("policy", line.value):
             advice = suggestion(line.value, SHIPPED_POLICIES)
             problems.add(
                 "warning", line.place, "Policy", f"earpy has no {line.value}, so its jobs only monitor{advice}"
@@ -87,7 +90,7 @@ def _check_policies(config: Config, settings: list[Setting], problems: Problems)
             problems.add("warning", line.place, "Policy DefaultFreq", message)
     for line in records(settings, keys.DEFAULT_POLICY) + records(settings, keys.TAG):
         name = line.fields.get("default_policy") if line.key is keys.TAG else line.value
-        if name and name not in defined and (defined or name not in SHIPPED_POLICIES):
+        if name and name not in defined and (defined or not is_known("policy", name)):
             advice = suggestion(name, defined | set(SHIPPED_POLICIES) - {name})
             problems.add("warning", line.place, line.key.name, f"no Policy line defines {name}{advice}")
     site = config.policy(config.default_policy)

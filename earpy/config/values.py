@@ -7,6 +7,7 @@ from pathlib import Path
 
 from earpy.config.model import NODE_PLACEHOLDER
 from earpy.config.secret import Secret
+from earpy.core.registry import current_name, is_file
 
 EVERYONE = "all"
 OLD_POLICY_NAMES = {
@@ -53,6 +54,10 @@ def absolute_path(value: str) -> Path:
     return path(value)
 
 
+def folder(value: str) -> str:
+    return str(absolute_path(value))
+
+
 def name(value: str) -> str:
     if not NAME.fullmatch(value):
         raise ValueError("expected a name")
@@ -65,7 +70,14 @@ def name_or_default(value: str) -> str | None:
 
 def plugin(value: str) -> str | None:
     """Of the path of one of EAR's plugins, only the file's name means anything here."""
+    if is_file(value):
+        return str(absolute_path(value))
     return name_or_default(word(value).rpartition("/")[2])
+
+
+def model(value: str) -> str | None:
+    named = plugin(value)
+    return named and current_name("model", named)
 
 
 def name_list(value: str) -> list[str]:
@@ -74,10 +86,12 @@ def name_list(value: str) -> list[str]:
 
 def current_policy_name(value: str) -> str:
     """Somebody's policy file keeps its case."""
-    return value if value.endswith(".py") else OLD_POLICY_NAMES.get(value.lower(), value.lower())
+    return value if is_file(value) else OLD_POLICY_NAMES.get(value.lower(), value.lower())
 
 
 def policy_name(value: str) -> str:
+    if is_file(value) and "/" in value:
+        return str(absolute_path(value))
     name(value)
     return current_policy_name(value)
 

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar
 
-from earpy.core.readings import Quality
 from earpy.core.recording import Recording
 from earpy.core.report import Report
 
@@ -24,9 +23,11 @@ class Tracer(ABC):
 
 
 class SensorPlugin(ABC):
-    """Marks the sensor in a file. It is called with (sysfs, node, time_s), and is an earpy.hardware.sensor.Sensor."""
+    """Any class with `sample` is one. It is called with (sysfs, node, time_s): see earpy.hardware.sensor.Sensor."""
 
-    quality: Quality = "measured"
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return hasattr(other, "sample") if cls is SensorPlugin else NotImplemented
 
     @abstractmethod
     def sample(self, time_s: float) -> tuple[float | None, ...]:

@@ -1,13 +1,18 @@
 """The node sensors by name, best first. A plugin's module is imported when it is opened."""
 
 import importlib
+import stat
+from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple
 
+from earpy.config.identity import is_root_or_self
 from earpy.config.model import NodeConfig
+from earpy.core.registry import FAMILIES, installed, is_file, is_known, load_plugin
 from earpy.hardware.sensor import Sensor, SensorFactory, SensorUnavailable, require_this_machine
 from earpy.hardware.sysfs import Sysfs
 
-ENTRY_POINT_GROUP = "earpy.sensors"
+ENTRY_POINT_GROUP = FAMILIES["sensor"].group
 
 Access = Literal["files", "perf", "ipmi", "redfish", "foreign"]
 
@@ -26,7 +31,7 @@ class Plugin(NamedTuple):
 
     def _factory(self) -> SensorFactory:
         if self.access == "foreign":
-            return _installed_factory(self.name)
+            return partial(_open_foreign, self.name)
         module, _, function = self.target.partition(":")
         factory: SensorFactory = getattr(importlib.import_module(f"earpy.hardware.{module}"), function)
         return factory
@@ -72,7 +77,8 @@ EAR_NAMES = {
 
 def ranked_plugins(node: NodeConfig) -> list[Plugin]:
     """The one that `energy_plugin` names, then the others in the automatic order."""
-    name = (node.energy_plugin or "auto").rpartition("/")[2].removesuffix(".so")
+    name = node.energy_plugin or "auto"
+    name = name if is_file(name) else name.rpartition("/")[2].removesuffix(".so")
     shipped_name = EAR_NAMES.get(name.lower(), name.lower())
     if shipped_name == "auto":
         return list(AUTOMATIC)
@@ -94,14 +100,25 @@ def open_best_ipmi(sysfs: Sysfs, node: NodeConfig, time_s: float) -> Sensor:
     raise errors["dcmi"]  # the standard one
 
 
-def _installed_factory(name: str) -> SensorFactory:
-    from importlib.metadata import entry_points  # slow to import, and seldom needed
-
-    installed = entry_points(group=ENTRY_POINT_GROUP)
-    if name not in installed.names:
+def _open_foreign(name: str, sysfs: Sysfs, node: NodeConfig, time_s: float) -> Sensor:
+    if not is_known("sensor", name):
+        choices = ", ".join(sorted({*SHIPPED, *installed("sensor")}))
         raise SensorUnavailable(
-            f"There is no sensor plugin {name!r}.",
-            f"Set energy_plugin to one of {', '.join(sorted({*SHIPPED, *installed.names}))}, or install its package.",
+            f"There is no sensor plugin {name!r}.", f"Set energy_plugin to one of {choices}, or install its package."
         )
-    factory: SensorFactory = installed[name].load()
-    return factory
+    factory: SensorFactory = load_plugin("sensor", _trusted_file(Path(name)) if is_file(name) else name)
+    return factory(sysfs, node, time_s)
+
+
+def _trusted_file(path: Path) -> str:
+    """Whoever can replace the file runs code as root."""
+    real = path.resolve()
+    for part in (real, *real.parents):
+        status = part.stat()
+        is_sticky = part != real and status.st_mode & stat.S_ISVTX
+        if not is_root_or_self(status.st_uid) or (status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not is_sticky):
+            raise SensorUnavailable(
+                f"The sensor {path} was not loaded, because other users can change {part}.",
+                "Give it to root, and run chmod go-w on it.",
+            )
+    return str(real)
