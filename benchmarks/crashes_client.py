@@ -21,10 +21,10 @@ def main() -> None:
     with suppress(DaemonUnavailable):
         client.occupy(Occupy(job=f"crash-{sys.argv[2]}", pids=pids, gpu_variables=gpus))
         offer = client.describe(pids)
-        ranges = offer.ranges | {"cpu_khz": Range(offer.frequencies_khz[-1], offer.found_khz)}
+        ranges = offer.ranges | {"cpu_khz": Range(offer.steps["cpu_khz"][-1], offer.found["cpu_khz"])}
         while True:
             # Some controls are left out, so that a kill also meets leases as they begin and end.
-            names = [name for name in Controls.__struct_fields__ if chance.random() < 0.8]
+            names = [name for name in ranges if chance.random() < 0.8]
             values = {name: chance.randint(ranges[name].lowest, ranges[name].highest) for name in names}
             client.set_controls(pids, Controls(**values))
     signal.pause()

@@ -87,7 +87,7 @@ def occupy(client: DaemonClient) -> None:
 def steering(node: SimulatedNode, client: DaemonClient, requests: int) -> Iterator[Figure]:
     sysfs, pids = Sysfs(node.root), [os.getpid()]
     occupy(client)
-    top_khz = client.describe(pids).found_khz
+    top_khz = client.describe(pids).found["cpu_khz"]
     times_ms: dict[str, list[float]] = {"taking a lease": [], "changing it": [], "giving it back": []}
     for _ in range(requests // len(times_ms)):
         for each_ms, khz in zip(times_ms.values(), (2_000_000, 1_500_000, None), strict=True):

@@ -11,6 +11,7 @@ import pytest
 
 from earpy.core.controls import Controls, Range
 from earpy.core.errors import EarpyError
+from earpy.daemon.inventory import CONTROLS
 from earpy.daemon.steward import control_findings
 from earpy.hardware import gpu_knobs
 from earpy.hardware.cpu_layout import CpuLayout
@@ -251,7 +252,7 @@ def test_a_group_that_the_kernel_refuses_is_removed_again(bench, monkeypatch):
 def test_findings_cover_every_control_and_write_nothing(bench, tmp_path):
     bench.start()
     findings = control_findings(bench.kernel, bench.gpus)
-    assert [finding.works for finding in findings] == [True] * len(Controls.__struct_fields__)
+    assert [finding.works for finding in findings] == [True] * len(CONTROLS)
     assert (findings[0].detail, bench.kernel.writes) == ("4 of 4, 1000000 to 3000000 kHz, driver acpi-cpufreq", [])
     assert bench.steward.findings() == findings
     bare = control_findings(Sysfs(tmp_path / "bare"), [])

@@ -43,7 +43,9 @@ def bench(tmp_path):
 )
 def test_every_driver_is_steered_and_restored(bench, driver, governor):
     bench.put_in_policies(scaling_driver=driver, scaling_governor=governor, scaling_available_frequencies="")
-    assert bench.start().frequencies_khz("job", bench.claim()) == list(range(3_700_000, 399_999, -100_000))
+    assert list(bench.start().steps("job", bench.claim(), "cpu_khz").allowed) == list(
+        range(3_700_000, 399_999, -100_000)
+    )
     assert bench.journal.load() is None
     for asked, expected in [(2_000_000, 2_000_000), (2_099_999, 2_000_000), (1, 400_000), (10**400, 3_700_000)]:
         assert bench.take(cpu_khz=asked).cpu_khz == expected
@@ -66,7 +68,7 @@ def test_every_driver_is_steered_and_restored(bench, driver, governor):
 )
 def test_nothing_above_the_sites_ceiling_is_offered(bench, files, fastest):
     bench.put_in_policies(**files)
-    assert bench.start().frequencies_khz("job", bench.claim())[:2] == fastest
+    assert list(bench.start().steps("job", bench.claim(), "cpu_khz").allowed)[:2] == fastest
 
 
 def test_the_userspace_governors_speed_follows_and_returns(bench):
@@ -84,7 +86,7 @@ def test_pstates_bound_a_job_and_count_from_the_nominal_clock(bench):
     bench.put_in_policies(scaling_driver="intel_pstate", base_frequency=2_400_000)
     steward = bench.start(fastest_pstate=1, slowest_pstate=3)
     assert [steward.pstate_khz(bench.claim(), pstate) for pstate in (0, 1, 2, 1000)] == [3.7e6, 2.4e6, 2.3e6, 4e5]
-    assert steward.frequencies_khz("job", bench.claim()) == [2.4e6, 2.3e6, 2.2e6]
+    assert list(steward.steps("job", bench.claim(), "cpu_khz").allowed) == [2.4e6, 2.3e6, 2.2e6]
     assert [bench.take(cpu_khz=khz).cpu_khz for khz in (3_700_000, 1)] == [2.4e6, 2.2e6]
 
 

@@ -105,18 +105,18 @@ def test_looking_writes_nothing(node, client):
     files = list(node.sysfs_root.glob("devices/system/cpu/cpufreq/*/scaling_m*"))
     written_ns = [file.stat().st_mtime_ns for file in files]
     offer = client.describe(ME)
-    assert (offer.found_khz, offer.frequencies_khz) == (TOP_KHZ, list(range(TOP_KHZ, 999_999, -100_000)))
+    assert (offer.found["cpu_khz"], offer.steps["cpu_khz"]) == (TOP_KHZ, tuple(range(TOP_KHZ, 999_999, -100_000)))
     assert client.set_frequency(ME, None).cpu_khz is None
     assert [file.stat().st_mtime_ns for file in files] == written_ns
 
 
 def test_a_lease_is_taken_changed_and_given_back(node, client):
     assert client.set_frequency(ME, 2_050_000).cpu_khz == 2_000_000
-    assert (limits(node), client.read().leased_khz, client.describe(ME).found_khz) == ({2e6}, 2e6, TOP_KHZ)
+    assert (limits(node), client.read().leased.cpu_khz, client.describe(ME).found["cpu_khz"]) == ({2e6}, 2e6, TOP_KHZ)
     wait_for(lambda: client.read() and current_khz(node.sysfs_root, node.cpus) == 2_000_000)
     assert client.set_frequency(ME, 5).cpu_khz == 1_000_000
     client.set_frequency([], None)
-    assert (limits(node), client.read().leased_khz) == ({TOP_KHZ}, None)
+    assert (limits(node), client.read().leased.cpu_khz) == ({TOP_KHZ}, None)
 
 
 @needs_two_cpus
@@ -138,7 +138,7 @@ def test_a_lease_ends_with_its_last_process(node, client, job):
     first.wait()
     client.set_frequency([first.pid, last.pid], 2_000_000)
     last.kill()  # and it stays a zombie
-    wait_for(lambda: client.read().leased_khz is None)
+    wait_for(lambda: client.read().leased.cpu_khz is None)
     assert limits(node) == {TOP_KHZ}
     with pytest.raises(RequestRefused, match="none of these processes"):
         client.describe([last.pid])
@@ -152,7 +152,7 @@ def test_silence_ends_a_lease_and_any_request_renews_one(node, client, job):
         silent.set_frequency([job(node.cpus[1]).pid], 1_000_000)
         wait_for(lambda: client.read() and node.limits_khz()[node.cpus[1]] == TOP_KHZ)
         assert time.monotonic() - started_s >= LEASE_TIMEOUT_S
-        assert (silent.read().leased_khz, client.read().leased_khz) == (None, 2_000_000)
+        assert (silent.read().leased.cpu_khz, client.read().leased.cpu_khz) == (None, 2_000_000)
 
 
 def test_bad_requests_are_refused_and_the_connection_lives(node):

@@ -87,7 +87,7 @@ def test_the_guardian_restores_after_sigkill_even_if_it_is_the_second(node, hold
     with pytest.raises(DaemonUnavailable):
         holder.read()
     node.daemon.start()
-    assert holder.read().leased_khz is None
+    assert holder.read().leased.cpu_khz is None
 
 
 def test_the_guardian_restores_for_a_hung_daemon_which_then_knows(node, holder):
@@ -97,7 +97,7 @@ def test_the_guardian_restores_for_a_hung_daemon_which_then_knows(node, holder):
     wait_for(lambda: "has not responded" in node.daemon.log())
     assert restored(node)
     node.daemon.process.send_signal(signal.SIGCONT)
-    assert holder.read().leased_khz is None
+    assert holder.read().leased.cpu_khz is None
     holder.set_frequency(ME, 1_200_000)
     assert set(node.limits_khz().values()) == {1_200_000}
 
@@ -108,7 +108,7 @@ def test_a_restarted_daemon_restores_before_it_serves(node, holder):
     node.daemon.start()
     assert restored(node)
     with node.daemon.client() as client:
-        assert client.describe(ME).found_khz == 3_000_000
+        assert client.describe(ME).found["cpu_khz"] == 3_000_000
 
 
 def test_journals_that_must_not_be_replayed(node, holder):

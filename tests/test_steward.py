@@ -176,7 +176,11 @@ def test_a_job_ends_the_idle_setting_and_never_takes_it_for_the_original(bench):
     found = bench.snapshot()
     steward = bench.start(**IDLE)
     bench.tick(5)
-    assert steward.frequencies_khz("job", bench.claim())[0] == steward.pstate_khz(bench.claim(), 0) == 3_000_000
+    assert (
+        list(steward.steps("job", bench.claim(), "cpu_khz").allowed)[0]
+        == steward.pstate_khz(bench.claim(), 0)
+        == 3_000_000
+    )
     steward.occupy("job", 1, bench.claim([0]))
     bench.kernel.stale = {f"{POLICIES[0]}/scaling_max_freq": "1000000"}
     assert bench.take(cpus=[0], cpu_khz=2_000_000).cpu_khz == 2_000_000

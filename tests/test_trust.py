@@ -127,7 +127,7 @@ def test_no_message_can_forge_a_user_or_a_figure(site):
 
 def test_the_sites_limits_bind_even_authorized_users(site):
     node, first, _ = site(AUTHORIZED + "NodeDaemonMinPstate=2\nTag=all default=yes cpu_max_pstate=5\n")
-    assert first("client.describe(me).frequencies_khz") == [2_800_000, 2_700_000, 2_600_000, 2_500_000]
+    assert first("client.describe(me).steps['cpu_khz']") == [2_800_000, 2_700_000, 2_600_000, 2_500_000]
     assert first("client.set_frequency(me, 1)") == {"cpu_khz": 2_500_000}
     assert first("client.set_frequency(me, 9_000_000)") == {"cpu_khz": 2_800_000}
     assert node.limits_khz()[first.cpu] == 2_800_000

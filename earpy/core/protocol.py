@@ -13,7 +13,7 @@ from earpy.core.grants import Grant, Wish
 from earpy.core.readings import NodeReading
 from earpy.core.telemetry import Telemetry
 
-VERSION = 1
+VERSION = 2
 SOCKET_NAME = "earpy.sock"  # under TmpDir
 LEASE_TIMEOUT_S = 3.0  # a lease ends when its connection closes or has been silent for this long
 READING_GAP_S = 0.02  # finer energy readings would leak what other users compute
@@ -46,6 +46,7 @@ class Describe(Message, frozen=True):
     """Asks what the sender may do to the hardware that these processes of theirs run on. Answered by Offer."""
 
     pids: list[int]
+    waiting_pids: list[int] = []  # those among them that `waiting_khz` would be for
 
 
 class SetControls(Message, frozen=True):
@@ -53,6 +54,7 @@ class SetControls(Message, frozen=True):
 
     pids: list[int]
     controls: Controls
+    waiting_pids: list[int] = []
 
 
 class Report(Message, frozen=True):
@@ -74,7 +76,8 @@ class SetPowerCap(Message, frozen=True):
 class Reading(Message, frozen=True):
     reading: NodeReading
     is_apportioned: bool = False  # the job has shared the node, so its totals are a part of the meter's
-    leased_khz: int | None = None  # what this connection's lease holds now; None if it has none or lost it
+    leased: Controls = Controls()  # what this connection's lease holds now; nothing if it has none or lost it
+    used_gpus: int = 0  # how many the job has computed on; one more makes for another Offer
 
 
 class Granted(Message, frozen=True):
@@ -82,10 +85,12 @@ class Granted(Message, frozen=True):
 
 
 class Offer(Message, frozen=True):
-    frequencies_khz: list[int]  # the steps that the sender may ask for, fastest first
-    found_khz: int  # the fastest clock that the CPUs reach when no lease holds them
-    default_khz: int  # the job's, by its grant
-    ranges: dict[str, Range] = {}  # of the other controls that it may set
+    """By the fields of `Controls`."""
+
+    steps: dict[str, tuple[int, ...]]  # of each clock and power limit that the job may steer, fastest first
+    found: dict[str, int]  # what each of those is when no lease holds it
+    default_khz: int | None  # the job's core clock by its grant; None if that is not on offer
+    ranges: dict[str, Range] = {}  # of every control that it may set
 
 
 class Applied(Message, frozen=True):
@@ -117,6 +122,7 @@ class Refused(Message, frozen=True):
     """May answer any request."""
 
     reason: str
+    control: str | None = None  # the field of `Controls` that is at fault, if only one is
 
 
 Request = Read | Occupy | Describe | SetControls | Report | Switch | SetPowerCap

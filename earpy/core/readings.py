@@ -24,3 +24,6 @@ class NodeReading(msgspec.Struct, frozen=True):
     gpu_j: float | None = None
     memory_bytes: float | None = None
     may_be_late: bool = False  # after a silence, the totals may bring the energy of all that time at once
+    lag_s: float = 0.0  # until a change of power has shown in full in total_j
+    has_slow_parts: bool = False  # cpu_j and dram_j come from a slow meter too
+    gpu_busy_s: float | None = None  # in a job's reading: the mean use of the cards that it computes on, over time

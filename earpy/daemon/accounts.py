@@ -12,6 +12,7 @@ import msgspec
 from earpy.core.protocol import JobEnergy
 from earpy.core.readings import NodeReading
 from earpy.daemon.apportion import Holding, Share, shares
+from earpy.daemon.gpu_use import GpuUse
 from earpy.daemon.steward import Claim
 from earpy.hardware.gpu import GpuReading
 from earpy.hardware.processes import Usage, descendants
@@ -36,6 +37,7 @@ class Account:
     launcher_claims: dict[Hashable, Claim] = field(default_factory=dict)
     launched_pids: list[int] = field(default_factory=list)  # they stand in while no engine names any
     usage: Usage = field(default_factory=Usage)
+    gpu_use: GpuUse = field(default_factory=GpuUse)
     cpu_s: float = 0.0
     used_cpu_s: float = 0.0
     share: Share | None = None  # None while it is the node's only job, and takes it all
@@ -115,7 +117,8 @@ class Accounts:
             self._divide()
         cards = self._card_fractions(gpus)
         for account in self._accounts.values():
-            self._charge(account, reading, cards)
+            busy_s = account.gpu_use.advance(account.claims.values(), gpus, reading.time_s - self.node.time_s)
+            self._charge(account, reading, cards, busy_s)
         if reading.meter != self.node.meter:
             self._change_meter(reading)
         self.node, self._gpus = reading, gpus
@@ -142,7 +145,9 @@ class Accounts:
             weights = {uuid: gpu.energy_j - self._gpus.get(uuid, gpu).energy_j for uuid, gpu in gpus.items()}
         return {uuid: weight / sum(weights.values()) for uuid, weight in weights.items() if weight > 0}
 
-    def _charge(self, account: Account, reading: NodeReading, cards: dict[str, float]) -> None:
+    def _charge(
+        self, account: Account, reading: NodeReading, cards: dict[str, float], gpu_busy_s: float | None
+    ) -> None:
         before = account.reading
         covered_s, total_j = reading.covered_s - self.node.covered_s, reading.total_j - self.node.total_j
         gpu_j, fraction = increase(reading.gpu_j, self.node.gpu_j), 1.0
@@ -172,6 +177,7 @@ class Accounts:
             covered_s=before.covered_s + covered_s,
             total_j=before.total_j + total_j,
             gpu_j=None if gpu_j is None else (before.gpu_j or 0.0) + gpu_j,
+            gpu_busy_s=gpu_busy_s,
             **parts,
         )
         self.jobs_j += total_j

@@ -23,13 +23,17 @@ def owner(pid: int) -> int | None:
     return int(found[2]) if found and found[1] not in b"ZX" else None
 
 
-def verified_claim(pids: list[int], uid: int, named_gpus: frozenset[str], gpus: Mapping[str, GpuReading]) -> Claim:
+def verified_claim(
+    pids: list[int], waiting_pids: list[int], uid: int, named_gpus: frozenset[str], gpus: Mapping[str, GpuReading]
+) -> Claim:
     """Skips processes that have exited, and refuses if any is another user's.
 
     The job's GPUs are those that it names or uses, unless another user's process is on them.
     """
     if len(pids) > MAX_PIDS:
         raise EarpyError(f"a request may name at most {MAX_PIDS} processes")
+    if strays := set(waiting_pids).difference(pids):
+        raise EarpyError(f"waiting process {min(strays)} is not among the request's processes")
     running = set()
     for pid in set(pids):
         if not 0 < pid <= MAX_PID:
@@ -43,4 +47,6 @@ def verified_claim(pids: list[int], uid: int, named_gpus: frozenset[str], gpus: 
         for uuid, gpu in gpus.items()
         if (uuid in named_gpus or not running.isdisjoint(gpu.pids)) and {owner(pid) for pid in gpu.pids} <= {uid, None}
     )
-    return Claim(frozenset(running), frozenset(cpu for pid in running for cpu in allowed_cpus(pid)), own_gpus)
+    busy_cpus = frozenset(cpu for pid in running.difference(waiting_pids) for cpu in allowed_cpus(pid))
+    waiting_cpus = frozenset(cpu for pid in running.intersection(waiting_pids) for cpu in allowed_cpus(pid))
+    return Claim(frozenset(running), busy_cpus | waiting_cpus, own_gpus, waiting_cpus - busy_cpus)

@@ -67,6 +67,7 @@ CONTROLS = {
 }
 GROUP_FIELDS = ("cache_percent", "bandwidth_percent")
 GPU_FIELDS = ("gpu_mhz", "gpu_limit_w")
+WAITING_FIELD = "waiting_khz"  # no control of its own: it sets some of the knobs of cpu_khz
 
 
 class Inventory:

@@ -10,12 +10,13 @@ import msgspec
 import psutil
 
 from earpy.config.model import NodeConfig
-from earpy.core.controls import Controls, Range
+from earpy.core.controls import ControlRefused, Controls, Range
 from earpy.core.errors import EarpyError
-from earpy.daemon.inventory import CONTROLS, GPU_FIELDS, GROUP_FIELDS, Inventory
-from earpy.daemon.layers import Dial, Layers
+from earpy.daemon.inventory import CONTROLS, GPU_FIELDS, GROUP_FIELDS, WAITING_FIELD, Inventory
+from earpy.daemon.layers import AS_FOUND, Dial, Layers
 from earpy.daemon.processes import is_alive
-from earpy.hardware.knob import Knob, Scale, Wish
+from earpy.daemon.scales import Steps, site_scale, site_steps
+from earpy.hardware.knob import Knob, Wish
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +27,14 @@ class Claim(NamedTuple):
     pids: frozenset[int]
     cpus: frozenset[int]
     gpus: frozenset[str]
+    waiting_cpus: frozenset[int] = frozenset()  # those on which only its waiting processes may run
 
 
 @dataclass
 class Lease:
     claim: Claim
     dials: list[Dial]
+    dials_by_field: dict[str, list[Dial]]
     applied: Controls
     processes: list[psutil.Process] | None = None  # looked up at the next tick, which keeps the request short
 
@@ -42,21 +45,6 @@ class Lease:
                 with suppress(psutil.Error):
                     self.processes.append(psutil.Process(pid))
         return any(map(is_alive, self.processes))
-
-
-def site_scale(node: NodeConfig, field: str, scale: Scale) -> Scale:
-    """The part of the hardware's scale that ear.conf leaves to jobs."""
-
-    def pstate(number: int | None) -> int | None:
-        return None if number is None else scale.pstate(number)
-
-    if field == "cpu_khz":
-        return scale.within(pstate(node.slowest_pstate), pstate(node.fastest_pstate))
-    if field == "uncore_khz":
-        return scale.within(max(pstate(node.slowest_uncore_pstate) or 0, node.uncore_min_khz or 0), node.uncore_max_khz)
-    if field == "gpu_mhz" and node.gpu_default_khz:
-        return scale.within(None, node.gpu_default_khz / 1000)
-    return scale
 
 
 class Leases:
@@ -85,15 +73,16 @@ class Leases:
     def leased(self, holder: Hashable) -> Controls:
         return self._leases[holder].applied if holder in self._leases else Controls()
 
-    def scales(self, holder: Hashable, claim: Claim, field: str) -> set[Scale]:
-        dials = self._dials(field, self._steerable(holder, claim, field))
-        return {site_scale(self.node, field, scale) for scale in {dial.scales[field] for dial in dials}}
+    def steps(self, holder: Hashable, claim: Claim, field: str) -> Steps:
+        name = _scale_name(field)
+        return site_steps(self.node, name, {dial.scales[name] for dial in self._lendable(holder, claim, field)})
 
     def ranges(self, holder: Hashable, claim: Claim) -> dict[str, Range]:
         ranges = {}
         for field in CONTROLS:
             with suppress(EarpyError):
-                scales = self.scales(holder, claim, field)
+                found = {dial.scales[field] for dial in self._lendable(holder, claim, field)}
+                scales = [site_scale(self.node, field, scale) for scale in found]
                 lowest, highest = min(scale.lowest for scale in scales), max(scale.highest for scale in scales)
                 ranges[field] = Range(round(lowest), round(highest))
         return ranges
@@ -110,17 +99,18 @@ class Leases:
         if not values:
             self.end(holder)
             return wanted
-        wishes = self._wishes(holder, claim, values)
+        dials_by_field = {field: self._lend(holder, claim, field) for field in values}
+        wishes = self._wishes(dials_by_field, values)
         before = self._leases.pop(holder, None)
         if before:
             self._layers.clear("job", [dial for dial in before.dials if dial not in wishes])
         try:
-            applied = self._apply(wishes, values)
+            applied = self._apply(wishes, dials_by_field)
         except EarpyError:
             self._layers.clear("job", wishes)
             raise
         processes = before.processes if before and before.claim.pids == claim.pids else None
-        self._leases[holder] = Lease(claim, list(wishes), applied, processes)
+        self._leases[holder] = Lease(claim, list(wishes), dials_by_field, applied, processes)
         return applied
 
     def end(self, holder: Hashable, cause: str | None = None) -> None:
@@ -151,46 +141,60 @@ class Leases:
                 ceilings = dial.wishes["job"].ceilings.items()
                 wishes[dial] = Wish({name: site_scale(node, name, dial.scales[name]).fit(at) for name, at in ceilings})
             try:
-                lease.applied = self._apply(wishes, {field for wish in wishes.values() for field in wish.ceilings})
+                lease.applied = self._apply(wishes, lease.dials_by_field)
                 lease.dials = list(wishes)
             except EarpyError as error:
                 self.end(holder, str(error))
 
-    def _wishes(self, holder: Hashable, claim: Claim, values: dict[str, int]) -> dict[Dial, Wish]:
+    def _lend(self, holder: Hashable, claim: Claim, field: str) -> list[Dial]:
+        try:
+            return self._lendable(holder, claim, field)
+        except ControlRefused as refusal:
+            if getattr(self.leased(holder), field) is not None:
+                self.end(holder, str(refusal))
+            raise
+
+    def _wishes(self, dials_by_field: dict[str, list[Dial]], values: dict[str, int]) -> dict[Dial, Wish]:
+        """A dial that two fields reach gets the lower value."""
         wishes: dict[Dial, Wish] = {}
-        group: Dial | None = None
+        group: list[Dial] = []
         for field, value in values.items():
-            try:
-                dials = self._dials(field, self._steerable(holder, claim, field))
-            except EarpyError as error:
-                if getattr(self.leased(holder), field) is not None:
-                    self.end(holder, str(error))
-                raise
             if field in GROUP_FIELDS:  # one knob has both
-                group = group or dials[0]
-                earlier = wishes[group].ceilings if group in wishes else {}
-                wishes[group] = Wish({**earlier, field: group.scales[field].fit(value)})
-                continue
-            scales = {dial.scales[field] for dial in dials}
-            fitted = {scale: Wish({field: site_scale(self.node, field, scale).fit(value)}) for scale in scales}
-            wishes |= {dial: fitted[dial.scales[field]] for dial in dials}
+                group = dials_by_field[field] = group or dials_by_field[field]
+            name, dials = _scale_name(field), dials_by_field[field]
+            scales = {dial.scales[name] for dial in dials}
+            fitted = {scale: site_scale(self.node, name, scale).fit(value) for scale in scales}
+            for dial in dials:
+                earlier, ceiling = wishes.get(dial, AS_FOUND).ceilings, fitted[dial.scales[name]]
+                wishes[dial] = Wish({**earlier, name: min(ceiling, earlier.get(name, ceiling))})
         return wishes
 
-    def _apply(self, wishes: dict[Dial, Wish], fields: Iterable[str]) -> Controls:
+    def _apply(self, wishes: dict[Dial, Wish], dials_by_field: dict[str, list[Dial]]) -> Controls:
         """Takes the dials that refuse out of `wishes`. Raises if that leaves a control with none."""
         failures = self._layers.put("job", wishes)
-        causes: dict[str, OSError] = {}
         for dial, failure in failures.items():
             log.warning("cannot set %s: %s", dial.knob.key, failure)
-            causes |= dict.fromkeys(wishes.pop(dial).ceilings, failure)
+            del wishes[dial]
         if failures:
             self._layers.clear("job", failures)
         applied = {}
-        for field in fields:
-            if not (taken := [wish.ceilings[field] for wish in wishes.values() if field in wish.ceilings]):
-                raise EarpyError(f"{CONTROLS[field].name} failed: {causes[field]}")
+        for field, dials in dials_by_field.items():
+            name = _scale_name(field)
+            if not (taken := [wishes[dial].ceilings[name] for dial in dials if dial in wishes]):
+                cause = next(failures[dial] for dial in dials if dial in failures)
+                raise ControlRefused(f"{CONTROLS[name].name} failed: {cause}", field)
             applied[field] = round(max(taken))
         return Controls(**applied)
+
+    def _lendable(self, holder: Hashable, claim: Claim, field: str) -> list[Dial]:
+        name = _scale_name(field)
+        try:
+            knobs = self._steerable(holder, claim, name)
+            if field == WAITING_FIELD and not (knobs := [knob for knob in knobs if knob.cpus <= claim.waiting_cpus]):
+                raise EarpyError("the waiting processes have no core clock of their own. Bind each rank to its cores.")
+            return self._dials(name, knobs)
+        except EarpyError as error:
+            raise ControlRefused(str(error), field) from error
 
     def _dials(self, field: str, knobs: Sequence[Knob]) -> list[Dial]:
         dials, cause = [], None
@@ -236,6 +240,10 @@ class Leases:
 
     def _job_of(self, holder: Hashable) -> Hashable:
         return self._occupied[holder][0] if holder in self._occupied else holder
+
+
+def _scale_name(field: str) -> str:
+    return "cpu_khz" if field == WAITING_FIELD else field
 
 
 def _reach(parts: Iterable[Knob | Claim]) -> set[int | str]:

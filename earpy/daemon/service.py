@@ -9,11 +9,14 @@ import msgspec
 from earpy.config.identity import Peer
 from earpy.config.permissions import User, grant, is_admin, user_of
 from earpy.core import protocol
-from earpy.core.controls import Controls
+from earpy.core.controls import ControlRefused, Controls
 from earpy.core.errors import EarpyError
 from earpy.core.grants import Grant, Wish
 from earpy.daemon.accounts import JobKey
 from earpy.daemon.claims import owner, verified_claim
+from earpy.daemon.gpu_use import cards_in_use
+from earpy.daemon.inventory import GPU_FIELDS
+from earpy.daemon.offers import make_offer
 from earpy.daemon.station import Station
 from earpy.daemon.steward import Claim
 from earpy.hardware.gpus import visible_gpus
@@ -36,7 +39,8 @@ class Client:
     is_launcher: bool = False
     wish: Wish = field(default_factory=Wish)
     named_gpus: dict[str, bool] = field(default_factory=dict)  # true for a card that the job has only a part of
-    claimed_pids: list[int] | None = None
+    used_gpus: frozenset[str] = frozenset()
+    claimed_pids: tuple[list[int], list[int]] = ([], [])  # all, and the waiting ones
     claim: Claim | None = None
     claimed_s: float = -math.inf
 
@@ -55,13 +59,15 @@ class Service:
         try:
             return self._carry_out(client, self._decode(packet))
         except EarpyError as error:
-            return protocol.Refused(reason=str(error)[:MAX_REASON_CHARACTERS])
+            control = error.control if isinstance(error, ControlRefused) else None
+            return protocol.Refused(reason=str(error)[:MAX_REASON_CHARACTERS], control=control)
         except Exception:  # one request must not take the daemon from every other job
             log.exception("failed on a request from %s", client)
             return protocol.Refused(reason="the daemon failed on this request; its log has the cause")
 
     def forget(self, client: Client, cause: str) -> None:
         self._steward.forget(client, cause)
+        self._station.gpu_tuners.discard(client)
         if client.job:
             self._station.sample()
             self._station.accounts.leave(client.job, client)
@@ -95,10 +101,10 @@ class Service:
                 return self._read(client)
             case protocol.Occupy():
                 return self._occupy(client, request)
-            case protocol.Describe(pids=pids):
-                return self._describe(client, pids)
-            case protocol.SetControls(pids=pids, controls=controls):
-                return protocol.Applied(controls=self._set(client, pids, controls))
+            case protocol.Describe():
+                return self._describe(client, request.pids, request.waiting_pids)
+            case protocol.SetControls():
+                return protocol.Applied(controls=self._set(client, request))
             case protocol.Switch(on=on):
                 self._check_admin(client, f"switched tuning {'on' if on else 'off'}")
                 (self._steward.switch_on if on else self._steward.switch_off)()
@@ -114,28 +120,38 @@ class Service:
     def _grant(self, client: Client) -> Grant:
         return grant(self._station.config, self._station.node, self._user(client), client.wish)
 
-    def _claim(self, client: Client, pids: list[int]) -> Claim:
+    def _claim(self, client: Client, pids: list[int], waiting_pids: list[int]) -> Claim:
         now_s = self._station.clock()
-        if not client.claim or pids != client.claimed_pids or now_s - client.claimed_s > CLAIM_LIFE_S:
-            client.claim = verified_claim(
-                pids, client.peer.uid, frozenset(client.named_gpus), self._station.hub.gpu_readings()
-            )
-            client.claimed_pids, client.claimed_s = pids, now_s
+        if not client.claim or (pids, waiting_pids) != client.claimed_pids or now_s - client.claimed_s > CLAIM_LIFE_S:
+            gpus = self._station.hub.gpu_readings()
+            client.claim = verified_claim(pids, waiting_pids, client.peer.uid, frozenset(client.named_gpus), gpus)
+            client.claimed_pids, client.claimed_s = (pids, waiting_pids), now_s
+            client.used_gpus |= cards_in_use(client.claim, gpus)
         return client.claim
 
-    def _steerable_claim(self, client: Client, pids: list[int]) -> Claim:
-        """What may be steered: a slice of a GPU gives no say over its card."""
-        claim = self._claim(client, pids)
+    def _steerable_claim(self, client: Client, pids: list[int], waiting_pids: list[int]) -> Claim:
+        """A slice of a GPU gives no say over its card, and a job that uses some cards leaves its others alone."""
+        claim = self._claim(client, pids, waiting_pids)
         if not claim.pids:
             raise EarpyError("none of these processes is running")
-        return claim._replace(gpus=frozenset(uuid for uuid in claim.gpus if not client.named_gpus.get(uuid)))
+        cards = claim.gpus & client.used_gpus if client.used_gpus else claim.gpus
+        return claim._replace(gpus=frozenset(uuid for uuid in cards if not client.named_gpus.get(uuid)))
 
     def _read(self, client: Client) -> protocol.Reading:
-        node, leased_khz = self._station.sample(), self._steward.leased(client).cpu_khz
+        node, leased = self._station.sample(), self._steward.leased(client)
         if not client.job:
-            return protocol.Reading(reading=node, leased_khz=leased_khz)
+            return protocol.Reading(reading=node, leased=leased)
         account = self._station.accounts[client.job]
-        return protocol.Reading(reading=account.reading, is_apportioned=account.is_apportioned, leased_khz=leased_khz)
+        if client.occupation and not client.is_launcher and not account.gpu_use.cards <= client.used_gpus:
+            client.used_gpus, client.claim = client.used_gpus | account.gpu_use.cards, None
+            cards = client.occupation.gpus | client.used_gpus  # which other jobs may no longer slow
+            self._settle_in(client, client.job, client.occupation._replace(gpus=cards))
+        return protocol.Reading(
+            reading=account.reading,
+            is_apportioned=account.is_apportioned,
+            leased=leased,
+            used_gpus=len(client.used_gpus),
+        )
 
     def _occupy(self, client: Client, request: protocol.Occupy) -> protocol.Granted:
         key = JobKey(client.peer.uid, request.job)
@@ -143,7 +159,7 @@ class Service:
             raise EarpyError("a connection speaks for one job")
         client.named_gpus = visible_gpus(self._station.gpus, request.gpu_variables) or {}
         client.wish, client.claim = request.wish, None
-        claim = self._claim(client, request.pids)
+        claim = self._claim(client, request.pids, [])
         client.job, client.is_launcher = key, request.is_launcher
         self._settle_in(client, key, claim)
         return protocol.Granted(grant=self._grant(client))
@@ -175,32 +191,28 @@ class Service:
             "An admin can add the user to AuthorizedUsers or AuthorizedGroups in ear.conf."
         )
 
-    def _describe(self, client: Client, pids: list[int]) -> protocol.Offer:
-        granted, claim = self._steering_grant(client), self._steerable_claim(client, pids)
-        steps_khz, found_khz = self._steward.frequencies_khz(client, claim), self._steward.pstate_khz(claim, 0)
-        default_khz = found_khz
-        if granted.default_khz or granted.default_pstate:
-            wanted_khz = granted.default_khz or self._steward.pstate_khz(claim, granted.default_pstate or 0)
-            default_khz = min(steps_khz, key=lambda khz: abs(khz - wanted_khz))
-        if not granted.may_tune:
-            return protocol.Offer(frequencies_khz=[default_khz], found_khz=found_khz, default_khz=default_khz)
-        ranges = self._steward.ranges(client, claim)
-        return protocol.Offer(frequencies_khz=steps_khz, found_khz=found_khz, default_khz=default_khz, ranges=ranges)
+    def _describe(self, client: Client, pids: list[int], waiting_pids: list[int]) -> protocol.Offer:
+        granted, claim = self._steering_grant(client), self._steerable_claim(client, pids, waiting_pids)
+        offer = make_offer(self._steward, client, claim, granted, uses_gpus=bool(client.used_gpus))
+        if any(name in offer.steps for name in GPU_FIELDS):
+            self._station.gpu_tuners.add(client)
+        return offer
 
-    def _set(self, client: Client, pids: list[int], controls: Controls) -> Controls:
+    def _set(self, client: Client, request: protocol.SetControls) -> Controls:
+        controls = request.controls
         if controls == Controls():
             return self._steward.take(client, client.claim or NOTHING, controls)
         for name, value in msgspec.structs.asdict(controls).items():
             if value is not None and value <= 0:
                 raise EarpyError(f"{name} must be above 0, not {value}")
         self._steering_grant(client)
-        claim = self._steerable_claim(client, pids)
+        claim = self._steerable_claim(client, request.pids, request.waiting_pids)
         self._check_allowed(client, controls)
         return self._steward.take(client, claim, controls)
 
     def _check_allowed(self, client: Client, controls: Controls) -> None:
         if not self._steering_grant(client).may_tune:
-            fixed_khz = self._describe(client, client.claimed_pids or []).default_khz
+            fixed_khz = self._describe(client, *client.claimed_pids).default_khz
             if controls != Controls(cpu_khz=fixed_khz):
                 raise EarpyError(f"this job may only run at its fixed setting, {fixed_khz} kHz")
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 
 import msgspec
@@ -47,6 +47,7 @@ class Station:
         self.gpus, self._gpu_findings = find_gpus(self._sysfs)
         self.steward = Steward(self._sysfs, self.gpus, self.node, state_path, state_descriptor, clock)
         self.hub = self._open_sensors()
+        self.gpu_tuners: set[Hashable] = set()  # their windows are too short for a sample a second
         self._ticked = self.hub.read()
         self.accounts = Accounts(self._ticked, lambda: {cpu: times.busy_s for cpu, times in cpu_times().items()})
 
@@ -60,7 +61,7 @@ class Station:
 
     def tick(self) -> None:
         is_capped = self.steward.power_cap_w is not None
-        self.hub.hurry_gpus(is_capped)
+        self.hub.hurry_gpus(is_capped or bool(self.gpu_tuners))
         if not is_capped and self.clock() - self.accounts.node.time_s < SAMPLE_EVERY_S:
             self.steward.tick(None, None, {})  # only a cap needs power at every tick
             return

@@ -20,6 +20,7 @@ from earpy.daemon.journal import Journal, replace_file
 from earpy.daemon.layers import Layers
 from earpy.daemon.leases import Claim, Leases
 from earpy.daemon.power_cap import PowerCap
+from earpy.daemon.scales import Steps
 from earpy.hardware.cpu_time import cpu_times
 from earpy.hardware.gpu import Gpu, GpuReading
 from earpy.hardware.switchboard import Switchboard
@@ -105,11 +106,10 @@ class Steward:
     def forget(self, holder: Hashable, cause: str) -> None:
         self._leases.forget(holder, cause)
 
-    def frequencies_khz(self, holder: Hashable, claim: Claim) -> list[int]:
-        """The steps allowed, fastest first."""
+    def steps(self, holder: Hashable, claim: Claim, field: str) -> Steps:
+        """Of a clock or a power limit."""
         self._refuse_if_off()
-        scales = self._leases.scales(holder, claim, "cpu_khz")
-        return sorted({khz for scale in scales for khz in scale.steps}, reverse=True)
+        return self._leases.steps(holder, claim, field)
 
     def pstate_khz(self, claim: Claim, pstate: int) -> int:
         """0 is the node's top step, whatever the site's limits."""

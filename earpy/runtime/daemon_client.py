@@ -30,6 +30,10 @@ class DaemonUnavailable(EarpyError):
 class RequestRefused(EarpyError):
     """The daemon's reason for saying no. The connection stays."""
 
+    def __init__(self, reason: str, control: str | None = None) -> None:
+        super().__init__(reason)
+        self.control = control
+
 
 class DaemonClient:
     """Connects on first use, and again after a failure. For one thread at a time."""
@@ -42,7 +46,8 @@ class DaemonClient:
         self._paused_until_s = 0.0
         self._occupation: Occupy | None = None
         self._grant: Grant | None = None  # None until this connection has named its job
-        self.leased_khz: int | None = None  # by the daemon's latest word
+        self.leased = Controls()  # these two by the daemon's latest word
+        self.used_gpus = 0
 
     def occupy(self, occupation: Occupy) -> Grant:
         """Sent only if it is new, and again on each new connection."""
@@ -53,16 +58,16 @@ class DaemonClient:
 
     def read(self) -> Reading:
         reply = self._ask(protocol.Read(), Reading)
-        self.leased_khz = reply.leased_khz
+        self.leased, self.used_gpus = reply.leased, reply.used_gpus
         return reply
 
-    def describe(self, pids: Iterable[int]) -> Offer:
-        return self._ask(protocol.Describe(pids=list(pids)), Offer)
+    def describe(self, pids: Iterable[int], waiting_pids: Iterable[int] = ()) -> Offer:
+        return self._ask(protocol.Describe(pids=list(pids), waiting_pids=list(waiting_pids)), Offer)
 
-    def set_controls(self, pids: Iterable[int], controls: Controls) -> Applied:
+    def set_controls(self, pids: Iterable[int], controls: Controls, waiting_pids: Iterable[int] = ()) -> Applied:
         """Takes or changes the lease; no control at all gives it back. Any request renews it."""
-        reply = self._ask(protocol.SetControls(pids=list(pids), controls=controls), Applied)
-        self.leased_khz = reply.controls.cpu_khz
+        reply = self._ask(protocol.SetControls(list(pids), controls, list(waiting_pids)), Applied)
+        self.leased = reply.controls
         return reply
 
     def set_frequency(self, pids: Iterable[int], khz: int | None) -> Controls:
@@ -80,7 +85,8 @@ class DaemonClient:
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-            self._connection = self.leased_khz = self._grant = None
+            self._connection = self._grant = None
+            self.leased = Controls()
 
     def _ask(self, request: Request, expected: type[Answer]) -> Answer:
         if self._occupation and not self._connection:
@@ -106,7 +112,7 @@ class DaemonClient:
         except (msgspec.DecodeError, UnicodeError) as error:
             raise self._drop(f"unreadable answer ({error})") from error
         if isinstance(reply, Refused):
-            raise RequestRefused(reply.reason)
+            raise RequestRefused(reply.reason, reply.control)
         if not isinstance(reply, expected):
             raise self._drop("it answered another question")
         return reply
