@@ -81,7 +81,8 @@ def demo(report_path: Path | None, seconds: float, compute_share: float) -> None
     ):
         config_path = Path(name, "ear.conf")
         node.write_config(config_path, Path(name, "run"))
-        command = [*EARPY, "run", f"--config={config_path}", *([f"--json={report_path}"] if report_path else []), "--"]
+        command = [*EARPY, "run", f"--config={config_path}", "--recollection=off"]
+        command += [*([f"--json={report_path}"] if report_path else []), "--"]
         # Inside a batch job, the demo's MPI must not take the allocation for its own.
         command += [str(mpiexec), "-rmk", "user", "-launcher", "fork", "-n", str(RANKS)]
         command += [sys.executable, "-P", "-m", "earpy.sim.workload", f"--sysfs={node.root}"]

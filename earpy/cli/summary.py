@@ -4,6 +4,7 @@ import textwrap
 
 from earpy.core.records import Change
 from earpy.core.report import EnergyReport, PolicyReport, Report
+from earpy.core.signature import Setting
 
 LABEL_WIDTH, LINE_WIDTH = 10, 100
 LOOPS_SHOWN, CHANGES_SHOWN = 3, 4
@@ -21,10 +22,6 @@ def seconds(value_s: float) -> str:
 
 def large(value: float, unit: str) -> str:
     return scaled(value, unit, {1: "", 1e3: "k", 1e6: "M", 1e9: "G"})
-
-
-def gigahertz(khz: int) -> str:
-    return f"{khz / 1e6:.2f} GHz"
 
 
 def counted(number: int, noun: str) -> str:
@@ -49,29 +46,49 @@ def energy_lines(energy: EnergyReport) -> list[str]:
 
 def loop_lines(report: Report) -> list[str]:
     lines = [
-        f"{counted(loop.iterations, 'iteration')} of {seconds(loop.period_s)}, "
-        f"{loop.calls_per_iteration:,.1f} MPI calls each"
+        f"{counted(loop.iterations, 'iteration')} of {seconds(loop.period_s)}"
+        + (f", {loop.calls_per_iteration:,.1f} MPI calls each" if loop.calls_per_iteration else "")
         for loop in report.loops[:LOOPS_SHOWN]
     ]
     return lines or ["none found"]
 
 
-def change_line(change: Change, with_node: bool) -> str:
+def change_line(change: Change, default: Setting, with_node: bool) -> str:
     place = f" on {change.node}" if with_node else ""
-    return f"at {change.time_s:.1f} s{place}, {gigahertz(change.setting.cpu_khz)}: {change.reason}"
+    is_mixed = change.fallback and change.fallback != change.setting
+    mix = f", in turn with {change.fallback.describe(default)}" if change.fallback and is_mixed else ""
+    return f"at {change.time_s:.1f} s{place}, {change.setting.describe(default)}{mix}: {change.reason}"
+
+
+def mean_value(seconds_at: dict[int, float]) -> int:
+    return round(sum(value * spent_s for value, spent_s in seconds_at.items()) / sum(seconds_at.values()))
+
+
+def mean_setting(policy: PolicyReport, default: Setting) -> str:
+    """Of the knobs that moved, else of the first."""
+    tables = {knob: table for knob, table in ({"cpu_khz": policy.seconds_at_khz} | policy.seconds_at).items() if table}
+    knobs = [knob for knob, table in tables.items() if set(table) != {getattr(default, knob)}] or list(tables)[:1]
+    mean = Setting(**{knob: mean_value(tables[knob]) for knob in knobs})
+    usual = Setting(**{knob: getattr(default, knob) for knob in knobs})
+    return f"{'CPU clock ' * ('cpu_khz' in knobs)}{mean.describe()} on average, default {usual.describe()}"
 
 
 def policy_lines(policy: PolicyReport, node_count: int, verbose: bool) -> list[str]:
     name = policy.name + (f", slowdown limit {policy.limit:.1%}" if policy.limit else "")
-    if not policy.decisions or not policy.default_khz:
+    name += f", threshold {policy.threshold:g}" if policy.threshold is not None else ""
+    name += ", in shadow mode" * policy.shadow + ", started from the last run" * policy.recalled
+    if not policy.decisions or not policy.default:
         return [f"{name}: nothing was changed"]
-    times = policy.seconds_at_khz
-    mean_khz = round(sum(khz * spent_s for khz, spent_s in times.items()) / sum(times.values()))
-    lines = [change_line(change, node_count > 1) for change in policy.decisions]
+    lines = [change_line(change, policy.default, node_count > 1) for change in policy.decisions]
     if len(lines) > CHANGES_SHOWN + 1 and not verbose:
         half = CHANGES_SHOWN // 2
-        lines[half:-half] = [f"... {len(lines) - CHANGES_SHOWN} more changes"]
-    return [f"{name}: CPU clock {gigahertz(mean_khz)} on average, default {gigahertz(policy.default_khz)}", *lines]
+        lines[half:-half] = [f"... {len(lines) + policy.decisions_left_out - CHANGES_SHOWN:,} more decisions"]
+    elif policy.decisions_left_out:
+        lines.append(f"and {counted(policy.decisions_left_out, 'decision')} in mid-run, which only --record keeps")
+    course = (
+        "it stayed at the default, and would have chosen" if policy.shadow else mean_setting(policy, policy.default)
+    )
+    return [f"{name}: {course}", *lines]
 
 
 def saving_lines(policy: PolicyReport, energy: EnergyReport) -> list[str]:
@@ -96,7 +113,7 @@ def summarise(report: Report, *, verbose: bool = False) -> str:
     sections = {
         "Energy": energy_lines(report.energy),
         "MPI": [calls if mpi.ranks else "no calls seen"],
-        "Loop": loop_lines(report) if mpi.ranks else [],
+        "Loop": loop_lines(report) if mpi.ranks or report.loops else [],
         "Policy": policy_lines(report.policy, node_count, verbose),
         "Saved": saving_lines(report.policy, report.energy),
         "Note": report.notes,

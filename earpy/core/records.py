@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from earpy.core.loops import Loop
+from earpy.core.policy import Trial
 from earpy.core.readings import Quality
 from earpy.core.signature import Setting, Signature
 
@@ -49,6 +50,24 @@ class Change(msgspec.Struct, frozen=True):
     setting: Setting
     reason: str
     node: str
+    fallback: Setting | None = None  # mixed with `setting`, so that the limit holds
+
+
+class Program(msgspec.Struct, frozen=True):
+    name: str  # the path of its executable or script
+    arguments_checksum: int
+    ranks: int
+    node_type: str
+
+    def is_like(self, other: "Program") -> bool:
+        return (self.name, self.ranks, self.node_type) == (other.name, other.ranks, other.node_type)
+
+
+class Memory(msgspec.Struct, frozen=True):
+    """What a run leaves for the program's next."""
+
+    program: Program
+    trials: list[Trial]
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,10 +81,15 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
 class TuningRecord(msgspec.Struct, frozen=True, kw_only=True):
     limit: float | None
     default: Setting
-    found_khz: int  # the clock while nothing is leased
+    found_khz: int | None  # the clock while nothing is leased
     outcome: Outcome | None  # None if no policy had a loop to work on
     seconds_at_khz: dict[int, float]
     changes: list[Change]
+    changes_left_out: int = 0
+    threshold: float | None = None
+    seconds_at: dict[str, dict[int, float]] = {}  # by knob and value, without the CPU clock
+    has_recalled: bool = False
+    memory: Memory | None = None
 
 
 class EngineRecord(msgspec.Struct, frozen=True, kw_only=True):

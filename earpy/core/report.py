@@ -5,7 +5,7 @@ import msgspec
 from earpy.core.loops import Loop
 from earpy.core.readings import Quality
 from earpy.core.records import Change, EngineMode
-from earpy.core.signature import Signature
+from earpy.core.signature import Setting, Signature
 
 REPORT_VERSION = 1
 
@@ -31,13 +31,19 @@ class MpiReport(msgspec.Struct, frozen=True, kw_only=True):
 class PolicyReport(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     limit: float | None = None
+    threshold: float | None = None
+    shadow: bool = False
+    recalled: bool = False
     saving: float | None = None
     saved_j: float | None = None
     saving_interval: tuple[float, float] | None = None
     slowdown: float | None = None
     default_khz: int | None = None
     seconds_at_khz: dict[int, float] = {}
+    default: Setting | None = None
+    seconds_at: dict[str, dict[int, float]] = {}
     decisions: list[Change] = []
+    decisions_left_out: int = 0
 
 
 class NodeReport(msgspec.Struct, frozen=True, kw_only=True):

@@ -13,8 +13,10 @@ class Excerpt(Generic[Item]):
         self._length = length
         self._first: list[Item] = []
         self._latest: deque[Item] = deque(maxlen=length)
+        self.left_out = 0
 
     def append(self, item: Item) -> None:
+        self.left_out += len(self._latest) == self._length
         (self._first if len(self._first) < self._length else self._latest).append(item)
 
     def items(self) -> list[Item]:

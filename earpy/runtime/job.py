@@ -13,7 +13,7 @@ from earpy.core.errors import EarpyError
 from earpy.core.grants import Grant, Wish
 from earpy.core.protocol import Occupy
 from earpy.core.records import RECORD_VERSION, EngineRecord
-from earpy.core.registry import SHIPPED_POLICIES
+from earpy.core.registry import is_known
 from earpy.hardware.meter import NodeMeter
 from earpy.runtime.daemon_client import DaemonClient
 
@@ -30,6 +30,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     wish: Wish
     grant: Grant  # by the launcher's ear.conf, for a node whose daemon does not answer
     gpu_variables: dict[str, str]
+    is_shadow: bool = False
+    is_recorded: bool = False
 
     def occupy(self, daemon: DaemonClient, pids: list[int], *, is_launcher: bool = False) -> Grant:
         """Makes the job known to this node's daemon, and returns what that allows it."""
@@ -48,7 +50,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
 def with_known_policy(grant: Grant, wish: Wish) -> Grant:
     """A site's default that we lack is not the user's mistake, so the job still runs."""
-    if grant.policy in SHIPPED_POLICIES or grant.policy == wish.policy:
+    if grant.policy == wish.policy or is_known("policy", grant.policy):
         return grant
     note = f"earpy has no policy {grant.policy!r}, the site's default, so it only monitored."
     return msgspec.structs.replace(grant, policy="monitoring", notes=[*grant.notes, note])
@@ -57,6 +59,8 @@ def with_known_policy(grant: Grant, wish: Wish) -> Grant:
 class JobFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        # A copy of the user's, so that all nodes start alike, also those that do not see the user's cache.
+        self.recollection_path = path / "recollection.json"
 
     def write_job(self, job: Job) -> None:
         (self.path / "job.json").write_bytes(msgspec.json.encode(job))

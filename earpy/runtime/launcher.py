@@ -3,21 +3,27 @@
 import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from earpy.config.identity import Peer
 from earpy.config.model import Config
 from earpy.config.permissions import grant, user_of
 from earpy.core.grants import Wish
+from earpy.core.model_choice import ModelChoice
+from earpy.core.recording import Recording
 from earpy.core.records import EngineRecord
-from earpy.core.registry import SHIPPED_POLICIES
 from earpy.core.report import Report
 from earpy.hardware.processes import allow_many_descriptors
 from earpy.runtime.child import Child
 from earpy.runtime.environment import job_command, job_environment, original_environment
+from earpy.runtime.isolation import needs_isolation
 from earpy.runtime.job import Job, JobFolder, node_name
 from earpy.runtime.keeper import Keeper
 from earpy.runtime.merge import Findings, make_report
+from earpy.runtime.recollection import read_memories, remember, write_memories
+from earpy.runtime.recorder import gather_recordings
 from earpy.runtime.subjects import wait_readable
 from earpy.runtime.workspace import job_folder, new_job_id, shim_path
 
@@ -30,10 +36,20 @@ class Options:
     enabled: bool = True
     wish: Wish = field(default_factory=Wish)
     engine_mode: str = "auto"
+    is_shadow: bool = False
+    is_recorded: bool = False
+    recollection_path: Path | None = None  # None neither recalls nor remembers
 
 
-def describe_job(config: Config, wish: Wish) -> Job:
-    node = config.for_node()
+@dataclass(frozen=True)
+class Results:
+    report: Report
+    recording: Recording | None
+    bars_plugins: bool
+
+
+def describe_job(config: Config, options: Options) -> Job:
+    node, wish = config.for_node(), options.wish
     me = user_of(Peer(os.getpid(), os.geteuid(), os.getegid()))
     return Job(
         id=new_job_id(),
@@ -46,17 +62,21 @@ def describe_job(config: Config, wish: Wish) -> Job:
         wish=wish,
         grant=grant(config, node, me, wish),
         gpu_variables={name: value for name, value in os.environ.items() if GPU_VARIABLE.fullmatch(name)},
+        is_shadow=options.is_shadow,
+        is_recorded=options.is_recorded,
     )
 
 
-def run_job(command: list[str], config: Config, options: Options, notes: list[str]) -> tuple[int, Report | str]:
-    """The job's status, negative for a signal, and its report or why there is none.
+def run_job(command: list[str], config: Config, options: Options, notes: list[str]) -> tuple[int, Results | str]:
+    """The job's status, negative for a signal, and its results or why there are none.
 
     Raises EarpyError only before the job has started; nothing that fails later may cost the job its status.
     """
-    job = describe_job(config, options.wish)
-    is_plugin = options.wish.policy not in (None, *SHIPPED_POLICIES)  # which could crash a rank
-    with job_folder(job, "helper" if is_plugin else options.engine_mode) as folder:
+    job = describe_job(config, options)
+    with job_folder(job, "helper" if may_run_plugins(job) else options.engine_mode) as folder:
+        if options.recollection_path and (memories := read_memories(options.recollection_path)):
+            with suppress(OSError):
+                write_memories(folder.recollection_path, memories)
         environment, arguments = original_environment(), command
         if options.enabled:
             shim = shim_path(folder)
@@ -73,13 +93,23 @@ def run_job(command: list[str], config: Config, options: Options, notes: list[st
                 keeper.expect(child.pid)
             status = accompany(child, keeper)
             elapsed_s = time.monotonic() - started_s
-            findings = gather(keeper, folder, notes)
-            return status, make_report(
+            findings = gather(job, keeper, folder, notes)
+            report = make_report(
                 command, status, elapsed_s, keeper.grant.policy if options.enabled else "off", findings
             )
+            if options.recollection_path:
+                report.notes.extend(remember_job(job, findings.records, options.recollection_path))
+            recording = record_job(job, folder, report, keeper.grant.model) if job.is_recorded else None
+            return status, Results(report, recording, keeper.grant.bars_plugins)
         except Exception as error:
             keeper.listener.close()
             return accompany(child, None), f"{type(error).__name__}: {error}"
+
+
+def may_run_plugins(job: Job) -> bool:
+    """A node's daemon may grant a wish that our own ear.conf does not."""
+    wished = needs_isolation(job.wish.policy, ModelChoice(name=job.wish.model))
+    return wished or needs_isolation(job.grant.policy, job.grant.model)
 
 
 def accompany(child: Child, keeper: Keeper | None) -> int:
@@ -93,7 +123,7 @@ def accompany(child: Child, keeper: Keeper | None) -> int:
     return child.status
 
 
-def gather(keeper: Keeper, folder: JobFolder, notes: list[str]) -> Findings:
+def gather(job: Job, keeper: Keeper, folder: JobFolder, notes: list[str]) -> Findings:
     energy = keeper.energy.sample_to_the_end()
     steps = keeper.finish()
     deadline_s = time.monotonic() + STRAGGLER_PATIENCE_S
@@ -101,7 +131,33 @@ def gather(keeper: Keeper, folder: JobFolder, notes: list[str]) -> Findings:
         time.sleep(0.1)
     notes = notes + folder.read_failures()
     notes += [f"No energy sensor: {keeper.energy.problem}"] if keeper.energy.problem else []
-    return Findings(node_name(), energy, steps, records, notes, keeper.grant.notes, folder.path.parent)
+    return Findings(node_name(), energy, steps, records, notes, keeper.grant.notes, folder.path.parent, job.is_shadow)
+
+
+def remember_job(job: Job, records: list[EngineRecord], path: Path) -> list[str]:
+    """Returns notes."""
+    try:
+        remember(path, [record.tuning.memory for record in records if record.tuning and record.tuning.memory], job.id)
+    except OSError as error:
+        return [f"The next run will search afresh: cannot write {path}: {error.strerror}"]
+    return []
+
+
+def record_job(job: Job, folder: JobFolder, report: Report, model: ModelChoice) -> Recording:
+    nodes, notes = gather_recordings(folder.path)
+    report.notes.extend(notes)
+    reported = {node.name for node in report.nodes}
+    return Recording(
+        job_id=job.id,
+        command=report.command,
+        policy=report.policy.name,
+        limit=report.policy.limit,
+        threshold=report.policy.threshold,
+        model=model,
+        is_shadow=job.is_shadow,
+        started_at_s=job.started_at_s,
+        nodes=[node for node in nodes if node.name in reported],
+    )
 
 
 def is_straggler(record: EngineRecord) -> bool:

@@ -2,14 +2,14 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from earpy.core.loops import Loop
 from earpy.core.readings import Quality
-from earpy.core.records import Change, EnergyTotals, EngineRecord, StepRecord
-from earpy.core.report import EnergyReport, MpiReport, NodeReport, PolicyReport, Report
+from earpy.core.records import EnergyTotals, EngineRecord, StepRecord
+from earpy.core.report import EnergyReport, MpiReport, NodeReport, Report
+from earpy.runtime.policy_report import policy_report, total
 
 WEAKEST_FIRST: tuple[Quality, ...] = ("simulated", "estimated", "measured")
 MOST_LOOPS = 100
@@ -24,12 +24,7 @@ class Findings:
     notes: list[str]
     grant_notes: list[str]  # of the launcher's node; an engine gives its own
     shared_folder: Path
-
-
-def total(values: Iterable[float | None]) -> float | None:
-    """Unknown if any part is."""
-    listed = list(values)
-    return None if not listed or None in listed else sum(value for value in listed if value is not None)
+    is_shadow: bool = False
 
 
 def node_energy(parts: list[EnergyTotals], elapsed_s: float) -> EnergyReport:
@@ -106,57 +101,6 @@ def mpi_report(steps: list[StepRecord]) -> MpiReport:
     )
 
 
-def real_changes(changes: list[Change]) -> list[Change]:
-    """Each of a job's engines on a node announces the default, which is news only once."""
-    kept: list[Change] = []
-    latest: dict[str, object] = {}
-    for change in sorted(changes, key=lambda change: change.time_s):
-        if latest.get(change.node) != (change.setting, change.reason):
-            latest[change.node] = change.setting, change.reason
-            kept.append(change)
-    return kept
-
-
-def policy_report(name: str, records: list[EngineRecord], power_w: float | None, elapsed_s: float) -> PolicyReport:
-    tunings = [(record.node, record.tuning) for record in records if record.tuning]
-    if not tunings:
-        return PolicyReport(name=name)
-    seconds_at_khz: defaultdict[int, float] = defaultdict(float)
-    lost_s: defaultdict[str, float] = defaultdict(float)
-    node_count = len({node for node, _ in tunings})
-    for node, tuning in tunings:
-        for khz, seconds in tuning.seconds_at_khz.items():
-            seconds_at_khz[khz] += seconds / node_count
-        if tuning.outcome:
-            lost_s[node] += tuning.outcome.lost_s
-    if (unsteered_s := elapsed_s - sum(seconds_at_khz.values())) > 0:
-        seconds_at_khz[tunings[0][1].found_khz] += unsteered_s
-
-    outcomes = [tuning.outcome for _, tuning in tunings if tuning.outcome]
-    saved_j = total(outcome.saved_j for outcome in outcomes)
-    saving = interval = slowdown = None
-    total_j = power_w and power_w * elapsed_s  # the saving is of the whole run, whatever share a sensor covered
-    if saved_j is not None and total_j and total_j + saved_j > 0:
-        saving = saved_j / (total_j + saved_j)
-        # Nodes wait for each other, so their errors add in full.
-        margin_j = total(outcome.saved_margin_j for outcome in outcomes)
-        if margin_j is not None and total_j + saved_j > margin_j:
-            low_j, high_j = saved_j - margin_j, saved_j + margin_j
-            interval = (low_j / (total_j + low_j), high_j / (total_j + high_j))
-        slowdown = max(lost_s.values()) / (elapsed_s - max(lost_s.values()))
-    return PolicyReport(
-        name=name,
-        limit=next((tuning.limit for _, tuning in tunings if tuning.limit), None),
-        saving=saving,
-        saved_j=saved_j,
-        saving_interval=interval,
-        slowdown=slowdown,
-        default_khz=tunings[0][1].default.cpu_khz,
-        seconds_at_khz=dict(sorted(seconds_at_khz.items(), reverse=True)),
-        decisions=real_changes([change for _, tuning in tunings for change in tuning.changes]),
-    )
-
-
 def node_reports(findings: Findings, elapsed_s: float) -> list[NodeReport]:
     here = findings.launcher_node
     by_node: defaultdict[str, list[EngineRecord]] = defaultdict(list, {here: []})
@@ -187,6 +131,7 @@ def make_report(command: list[str], status: int, elapsed_s: float, policy: str, 
     notes = findings.notes + (
         [note for record in records for note in record.notes] if records else findings.grant_notes
     )
+    policy = records[0].policy if records else policy
     if share_heard < 0.999:
         notes.append(
             f"Only {share_heard:.0%} of the job reported. Every node must see earpy and {findings.shared_folder} "
@@ -201,7 +146,7 @@ def make_report(command: list[str], status: int, elapsed_s: float, policy: str, 
         energy=energy,
         mpi=mpi_report(steps),
         loops=job_loops(groups),
-        policy=policy_report(records[0].policy if records else policy, records, energy.power_w, elapsed_s),
+        policy=policy_report(policy, records, energy.power_w, elapsed_s, is_shadow=findings.is_shadow),
         nodes=nodes,
         notes=list(dict.fromkeys(notes)),
     )
