@@ -25,7 +25,7 @@ def set_limit(root, cpus, khz):
 
 @pytest.mark.parametrize(("compute_share", "least", "most"), [(0.15, 0.1, 0.2), (0.2, 0.1, 0.2), (1, 0, 0.005)])
 def test_what_can_be_saved_within_5_percent_slowdown(compute_share, least, most):
-    times = {khz: model.time_factor(khz, compute_share) for khz in model.STEPS_KHZ}
+    times = {khz: sum(model.Workload(1, compute_share).durations(model.Clocks(khz))) for khz in model.STEPS_KHZ}
     joules = [model.energy_j(khz, time_s, time_s).platform for khz, time_s in times.items() if time_s < 1.0501]
     assert least <= 1 - min(joules) / joules[0] <= most
 

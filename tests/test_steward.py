@@ -177,9 +177,7 @@ def test_a_job_ends_the_idle_setting_and_never_takes_it_for_the_original(bench):
     steward = bench.start(**IDLE)
     bench.tick(5)
     assert (
-        list(steward.steps("job", bench.claim(), "cpu_khz").allowed)[0]
-        == steward.pstate_khz(bench.claim(), 0)
-        == 3_000_000
+        steward.steps("job", bench.claim(), "cpu_khz").allowed[0] == steward.pstate_khz(bench.claim(), 0) == 3_000_000
     )
     steward.occupy("job", 1, bench.claim([0]))
     bench.kernel.stale = {f"{POLICIES[0]}/scaling_max_freq": "1000000"}

@@ -25,6 +25,7 @@ from earpy.hardware.telemetry import Gauges
 FRESH_WAIT_S = 0.01  # for a counter that answered as promptly the last time
 OPENING_WAIT_S = 0.25
 LONGEST_LAG_S = 0.6
+METER_LAG_S = 5.0  # no slow meter says how old its figure is; the slowest update about this often
 TELEMETRY_WINDOW_S = 1.0
 
 # Round assumptions for a node with no meter.
@@ -34,6 +35,10 @@ DRAM_PER_PACKAGE_W = 0.15  # where RAPL has no DRAM zone
 
 PROCESSOR_COUNTERS = ("rapl", "perf", "amd_energy")  # read from a register, with no firmware to fall behind
 NO_SENSOR = Measure(0.0, Energy(0.0, 0.0), "no sensor yet", "estimated", False)
+
+
+def _is_slow(feed: Feed) -> bool:
+    return feed.sampler.period_s > FAST_PERIOD_S
 
 
 class SensorHub:
@@ -115,6 +120,8 @@ class SensorHub:
             gpu_j=self._gpu_j if knows_gpus else None,
             memory_bytes=memory_bytes,
             may_be_late=lead is not None and lead.plugin.name not in PROCESSOR_COUNTERS,
+            lag_s=lead.sampler.period_s + METER_LAG_S if lead and _is_slow(lead) else 0.0,
+            has_slow_parts=self._last_parts is not None and _is_slow(self._last_parts[0]),
         )
 
     def gpu_readings(self) -> dict[str, GpuReading]:
@@ -164,7 +171,7 @@ class SensorHub:
         if self._basis != (lead, measure.covers_node):
             self._basis, self._identity = (lead, measure.covers_node), os.urandom(8).hex()
             self._recent_total = Recent()
-            if lead and lead.sampler.period_s > FAST_PERIOD_S:
+            if lead and _is_slow(lead):
                 self._track = Carry(now_s, measure.time_s, measure.energy, longest_silence_s(lead.sampler.period_s))
             else:
                 self._track = Direct(measure.energy)

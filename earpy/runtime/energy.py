@@ -9,6 +9,7 @@ from earpy.core.readings import NodeReading
 from earpy.core.records import EnergyTotals
 from earpy.hardware.meter import NodeMeter
 from earpy.runtime.daemon_client import DaemonClient
+from earpy.runtime.power import SlowTotals
 
 
 def plus_difference(total: float | None, after: float | None, before: float | None) -> float | None:
@@ -24,7 +25,8 @@ class EnergyAccount:
         self._is_apportioned = False
         self._last = {reading.meter: reading for reading in self._read()}
         best = next(iter(self._last.values()))
-        self.totals = EnergyTotals(quality=best.quality, source=best.source)
+        self._gpu_busy_s = 0.0
+        self.totals = EnergyTotals(quality=best.quality, source=best.source, lag_s=best.lag_s)
         self.problem = self._meter.problem if best.quality == "estimated" else None
 
     def _read(self) -> list[NodeReading]:
@@ -51,7 +53,9 @@ class EnergyAccount:
         for reading in readings:
             last = self._last.get(reading.meter)
             if last and last.source == totals.source:
-                self.totals = EnergyTotals(
+                if reading.gpu_busy_s is not None and last.gpu_busy_s is not None:
+                    self._gpu_busy_s += reading.gpu_busy_s - last.gpu_busy_s
+                self.totals = (SlowTotals if reading.has_slow_parts else EnergyTotals)(
                     quality=totals.quality,
                     source=reading.source,
                     is_apportioned=self._is_apportioned,
@@ -61,6 +65,8 @@ class EnergyAccount:
                     dram_j=plus_difference(totals.dram_j, reading.dram_j, last.dram_j),
                     gpu_j=plus_difference(totals.gpu_j, reading.gpu_j, last.gpu_j),
                     memory_bytes=plus_difference(totals.memory_bytes, reading.memory_bytes, last.memory_bytes),
+                    gpu_busy_s=None if reading.gpu_busy_s is None else self._gpu_busy_s,
+                    lag_s=reading.lag_s,
                 )
                 break
         self._last = {reading.meter: reading for reading in readings}

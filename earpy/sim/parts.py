@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from earpy.hardware.processes import is_alive
 from earpy.hardware.sysfs import Sysfs
 from earpy.sim import model, tree
 from earpy.sim.watch import Watch
@@ -12,6 +13,7 @@ from earpy.sim.watch import Watch
 POLICY_SETTINGS = ("scaling_governor", "scaling_min_freq", "scaling_max_freq")
 LIMIT_SETTINGS = ("constraint_0_power_limit_uw", "constraint_1_power_limit_uw")
 LIMIT_UNIT_W, LIMIT_MASK = 0.125, 0x7FFF  # the register's: what does not fit is cut off, as on a real part
+USERS_CHECK_S = 0.1
 
 
 class Socket:
@@ -103,12 +105,17 @@ class Card:
     def __init__(self, sysfs: Sysfs, watch: Watch, number: int) -> None:
         self._sysfs, self._folder = sysfs, tree.gpu_folder(number)
         self._asked_mhz, self._limit_w = model.GPU_MAX_MHZ, float(model.GPU_MAX_LIMIT_W)
-        self._load = self._energy_j = 0.0
+        self._users_folder = tree.gpu_users_folder(number)
+        self._user_loads: dict[int, float] = {}
+        self._load = self._energy_j = self._unchecked_s = 0.0
         self._temperature_c = model.INLET_C
         self.throttle = model.Throttle(model.GPU_MIN_MHZ, model.GPU_MAX_MHZ)
         watch.on_write([f"{self._folder}/locked_mhz", f"{self._folder}/power_limit_mw"], self._take_up_settings)
+        watch.on_write([self._users_folder], self._take_up_users)
 
     def set_load(self, load: float) -> None:
+        """The load of the processes on the card comes on top."""
+        load = min(load + sum(self._user_loads.values()), 1.0)
         if load != self._load:
             self._load = load
             self.throttle.aim(self._power_w_at, self._limit_w)
@@ -122,6 +129,9 @@ class Card:
         self._energy_j += power_w * elapsed_s
         self._temperature_c = model.warmed_c(self._temperature_c, power_w / model.GPU_MAX_LIMIT_W, elapsed_s)
         self.throttle.advance(elapsed_s)
+        self._unchecked_s += elapsed_s
+        if self._user_loads and self._unchecked_s >= USERS_CHECK_S:
+            self._take_up_users()
         return power_w * elapsed_s
 
     def outputs(self) -> dict[str, int]:
@@ -137,6 +147,17 @@ class Card:
 
     def _power_w_at(self, ceiling_mhz: float) -> float:
         return model.gpu_power_w(min(self._asked_mhz, ceiling_mhz), self._load)
+
+    def _take_up_users(self) -> None:
+        loads, self._unchecked_s = {}, 0.0
+        for name in filter(str.isdecimal, self._sysfs.names(self._users_folder)):
+            if is_alive(int(name)):
+                loads[int(name)] = (self._sysfs.read_optional_int(f"{self._users_folder}/{name}") or 0) / 1e6
+            else:
+                (self._sysfs.root / self._users_folder / name).unlink(missing_ok=True)
+        if loads.keys() != self._user_loads.keys():
+            tree.publish(self._sysfs.root / self._folder / "pids", " ".join(map(str, loads)))
+        self._user_loads = loads
 
     def _take_up_settings(self) -> None:
         locked_mhz = self._sysfs.read_optional_int(f"{self._folder}/locked_mhz")

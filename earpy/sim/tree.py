@@ -47,6 +47,11 @@ def gpu_folder(card: int) -> str:
     return f"class/earpy-gpu/card{card}"
 
 
+def gpu_users_folder(card: int) -> str:
+    """A process computes on the card by keeping a file here, named by its id, with its load in millionths."""
+    return f"{gpu_folder(card)}/users"
+
+
 def cpus_by_socket(cpus: Sequence[int], sockets: int) -> list[Sequence[int]]:
     if not 1 <= sockets <= len(cpus):
         raise EarpyError(f"{len(cpus)} CPUs cannot fill {sockets} sockets. Each socket needs at least one.")
@@ -63,6 +68,7 @@ def build(root: Path, cpus: Sequence[int], sockets: int = 1, gpus: int = 0) -> N
         FAN_FOLDER: {"name": "simulated_fans"} | {f"fan{n + 1}_input": model.MIN_RPM for n in range(sockets)},
         **_resctrl_folders(cpus, sockets),
         **{gpu_folder(card): _gpu_files(card) for card in range(gpus)},
+        **{gpu_users_folder(card): {} for card in range(gpus)},
     }
     links = {}
     for socket, members in enumerate(cpus_by_socket(cpus, sockets)):

@@ -19,7 +19,7 @@ class Watch:
         self._actions: dict[int, Callable[[], None]] = {}
 
     def on_write(self, paths: Collection[str], action: Callable[[], None]) -> None:
-        """The files must be written in place, as the kernel's are."""
+        """The files must be written in place, as the kernel's are. A folder stands for those in it."""
         for path in paths:
             watch = _checked(_libc.inotify_add_watch(self._descriptor, bytes(self._root / path), IN_MODIFY))
             self._actions[watch] = action
