@@ -19,8 +19,8 @@ add_custom_command(
   DEPENDS csrc/generate.py csrc/mpi_calls.txt csrc/layout.h)
 
 add_library(earpy MODULE
-  csrc/clock.c csrc/launch.c csrc/node.c csrc/objects.c csrc/record.c csrc/resolve.c csrc/scope.c
-  csrc/symbols.c csrc/veil.c ${generated}/wrappers.c ${generated}/constants.h)
+  csrc/clock.c csrc/launch.c csrc/memory.c csrc/node.c csrc/objects.c csrc/record.c csrc/reports.c csrc/resolve.c
+  csrc/scope.c csrc/symbols.c csrc/veil.c ${generated}/wrappers.c ${generated}/constants.h)
 target_include_directories(earpy PRIVATE csrc ${generated})
 # The wrappers keep the generator's order, and cost no stack canary.
 set_source_files_properties(${generated}/wrappers.c PROPERTIES

@@ -7,6 +7,11 @@
 #define EARPY_MILESTONES 1024
 #define EARPY_EVENTS_PER_MILESTONE 256
 #define EARPY_POLL_BIT 0x8000
+#define EARPY_PHASES 64
+#define EARPY_NAME_BYTES 64
+#define EARPY_BAD_AMOUNT 1
+#define EARPY_BAD_RESOURCE 2
+#define EARPY_TOO_MANY_PHASES 4
 
 /* One call site reached from another. Its count runs from the start of MPI, so whichever transition the
  * engine later takes as the mark of a time step, the steps so far have already been counted.
@@ -50,4 +55,38 @@ struct earpy_segment {
     struct earpy_stamp stamps[EARPY_STAMPS];         /* the latest timed events */
     struct earpy_stamp milestones[EARPY_MILESTONES]; /* fewer, reaching as far back as the ring */
     uint16_t ring[];                                 /* each event's index in transitions */
+};
+
+/* What a process has reported of one phase. A visit is a stay in the phase during which it made progress. */
+struct earpy_phase {
+    uint64_t begun; /* reports of progress; the fields below agree with each other while it equals count */
+    uint64_t count;
+    double amount;
+    uint64_t first_ns;
+    uint64_t last_ns;
+    uint64_t visits;
+    uint64_t away_ns;      /* from the last report of each visit to the first of the next */
+    uint64_t visit_ns;     /* the first report of the latest visit, */
+    uint64_t visit_count;  /* and its number */
+    uint32_t has_advanced; /* since the phase was last entered */
+    uint32_t needs;
+    uint32_t is_named; /* set once the name is whole */
+    char name[EARPY_NAME_BYTES];
+};
+
+/* The memory of a process that uses the application API. An MPI rank that does has both kinds. */
+struct earpy_reports {
+    uint32_t layout;
+    uint32_t mistakes;
+
+    /* As in a segment, or what torchrun says. */
+    int32_t rank;
+    int32_t world_ranks;
+    int32_t node_ranks;
+    int32_t nodes;
+
+    uint64_t started_ns;
+    uint32_t current;
+    uint32_t last_phase;                     /* the last slot in use */
+    struct earpy_phase phases[EARPY_PHASES]; /* the first is unnamed, and the last takes all that do not fit */
 };

@@ -1,22 +1,17 @@
-/* Joins the job's other processes on this node: makes the shared memory, hands it out, and starts the engine.
+/* Joins the job's other processes on this node: hands out the shared memory, and starts the engine.
  *
  * Each rank sends its memory to two abstract sockets: the launcher's, if it is on this node, and the engine's.
  * The rank that binds the second is the leader and starts the engine. A message waits in its socket until it
- * is accepted, so no rank ever waits for Python.
+ * is accepted, so no rank ever waits for Python. A process that reports its progress does as a rank does.
  */
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <linux/memfd.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -24,69 +19,19 @@
 #include "launch.h"
 #include "shim.h"
 
-#define LONG_RING (1u << 18) /* two and a half periods of 100,000 calls */
-#define SHORT_RING (1u << 15)
 #define CONNECT_ATTEMPTS 50
 #define FAREWELL_TIMEOUT_MS 2000
+
+struct hello {
+    const char *folder; /* the job's */
+    int memory;
+    bool is_rank; /* else the memory holds reports */
+};
 
 static struct earpy_segment *segment;
 static char job[48];
 static pid_t leader; /* this process, while it owes the engine a farewell */
 static __typeof__(earpy_host_stop) *stop_embedded_engine;
-
-static int32_t parse_number(const char *text)
-{
-    int32_t number = 0;
-    if (!text || !*text)
-        return -1;
-    for (; *text >= '0' && *text <= '9' && number < INT32_MAX / 10; text++)
-        number = number * 10 + (*text - '0');
-    return *text ? -1 : number;
-}
-
-/* The first that is set among names separated by NUL. */
-static int32_t number_from_environment(const char *names)
-{
-    int32_t number = -1;
-    for (; *names && number < 0; names += strlen(names) + 1)
-        number = parse_number(getenv(names));
-    return number;
-}
-
-/* Preallocated and sealed, so that neither a full disk nor another process can make a write to it fault. */
-static int create_segment(void)
-{
-    /* The engine watches a node's first rank, so the others can do with a short history. */
-    int32_t place = number_from_environment("OMPI_COMM_WORLD_LOCAL_RANK\0MPI_LOCALRANKID\0PALS_LOCAL_RANKID\0"
-                                            "MV2_COMM_WORLD_LOCAL_RANK\0SLURM_LOCALID\0");
-    uint32_t ring_length = place > 0 ? SHORT_RING : LONG_RING;
-    size_t bytes = sizeof *segment + ring_length * sizeof *segment->ring;
-    struct rlimit file_size;
-    if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < bytes)
-        return -1; /* growing the file would raise SIGXFSZ */
-    int memory = syscall(SYS_memfd_create, "earpy", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (memory < 0)
-        return -1;
-    void *address = MAP_FAILED;
-    if (posix_fallocate(memory, 0, bytes) == 0 &&
-        fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-        address = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-    if (address == MAP_FAILED) {
-        close(memory);
-        return -1;
-    }
-    segment = address;
-    segment->layout = EARPY_LAYOUT;
-    segment->ring_length = ring_length;
-    segment->rank = number_from_environment("PMIX_RANK\0PMI_RANK\0PALS_RANKID\0MV2_COMM_WORLD_RANK\0SLURM_PROCID\0");
-    segment->world_ranks =
-        number_from_environment("OMPI_COMM_WORLD_SIZE\0PMI_SIZE\0MV2_COMM_WORLD_SIZE\0SLURM_STEP_NUM_TASKS\0");
-    segment->node_ranks = number_from_environment("OMPI_COMM_WORLD_LOCAL_SIZE\0MPI_LOCALNRANKS\0PALS_LOCAL_SIZE\0"
-                                                  "MV2_COMM_WORLD_LOCAL_SIZE\0");
-    segment->nodes = number_from_environment("SLURM_STEP_NUM_NODES\0");
-    segment->started_ns = clock_now_ns();
-    return memory;
-}
 
 static socklen_t name_socket(struct sockaddr_un *address, const char *role)
 {
@@ -140,18 +85,19 @@ static int connect_to(const char *role, bool expected)
 }
 
 /* Sends the memory, and the engine's socket too if there is one, then hangs up. */
-static bool hand_over(int connection, int memory, int listener)
+static bool hand_over(int connection, const struct hello *hello, int listener)
 {
     if (connection < 0)
         return false;
-    int files[] = {memory, listener};
+    int files[] = {hello->memory, listener};
     size_t bytes = (listener < 0 ? 1 : 2) * sizeof(int);
     union {
         struct cmsghdr header;
         char space[CMSG_SPACE(sizeof files)];
     } control = {.header = {.cmsg_len = CMSG_LEN(bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
     memcpy(control.space + CMSG_LEN(0), files, bytes);
-    struct iovec text = {.iov_base = "hello", .iov_len = 5};
+    char *word = hello->is_rank ? "hello" : "reports";
+    struct iovec text = {.iov_base = word, .iov_len = strlen(word)};
     struct msghdr message = {
         .msg_iov = &text, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = CMSG_SPACE(bytes)};
     bool sent = sendmsg(connection, &message, MSG_NOSIGNAL) > 0;
@@ -215,12 +161,14 @@ static bool embed(const struct launch *launch, int listener, bool launcher_is_he
     return true;
 }
 
-static void lead(const char *folder, int memory, int listener, int launcher)
+static void lead(const struct hello *hello, int listener, int launcher)
 {
-    const struct launch *launch = launch_read(folder);
+    const struct launch *launch = launch_read(hello->folder);
     bool launcher_is_here = launcher >= 0;
-    bool embedded = launch && should_embed(launch, launcher_is_here) && embed(launch, listener, launcher_is_here);
-    if (hand_over(launcher, memory, embedded ? -1 : listener) && !embedded)
+    stop_embedded_engine = NULL; /* one that has ended, or that ran in the process that forked this one */
+    bool embedded =
+        launch && hello->is_rank && should_embed(launch, launcher_is_here) && embed(launch, listener, launcher_is_here);
+    if (hand_over(launcher, hello, embedded ? -1 : listener) && !embedded)
         return; /* the launcher runs the helper, and outlives us */
     if (!launch)
         return;
@@ -231,26 +179,42 @@ static void lead(const char *folder, int memory, int listener, int launcher)
     atexit(node_leave);
 }
 
-struct earpy_segment *node_join(void)
+/* Returns the shared memory, or NULL outside a job. */
+static void *join(bool is_rank)
 {
-    const char *folder = getenv("EARPY_JOB");
-    if (!folder || !strrchr(folder, '/'))
+    struct hello hello = {.folder = getenv("EARPY_JOB"), .is_rank = is_rank};
+    if (!hello.folder || !strrchr(hello.folder, '/'))
         return NULL;
-    snprintf(job, sizeof job, "%s", strrchr(folder, '/') + 1);
+    if (!*job)
+        snprintf(job, sizeof job, "%s", strrchr(hello.folder, '/') + 1);
     int program_errno = errno;
-    int memory = create_segment();
-    if (memory >= 0) {
+    void *shared;
+    if (is_rank)
+        shared = segment = memory_create_segment(&hello.memory);
+    else
+        shared = memory_create_reports(&hello.memory);
+    if (shared) {
         int listener = listen_for_ranks();
-        hand_over(connect_to("engine", true), memory, -1);
+        hand_over(connect_to("engine", true), &hello, -1);
         int launcher = connect_to("launcher", false);
         if (listener >= 0) {
-            lead(folder, memory, listener, launcher);
+            lead(&hello, listener, launcher);
             close(listener);
         } else {
-            hand_over(launcher, memory, -1);
+            hand_over(launcher, &hello, -1);
         }
-        close(memory);
+        close(hello.memory);
     }
     errno = program_errno;
-    return segment;
+    return shared;
+}
+
+struct earpy_segment *node_join(void)
+{
+    return join(true);
+}
+
+struct earpy_reports *node_join_to_report(void)
+{
+    return join(false);
 }

@@ -33,7 +33,7 @@
     "stp x6, x7, [sp, 64]; mov x0, x17; bl bind_at_call; mov x16, x0; ldp x6, x7, [sp, 64]\n"              \
     "ldp x4, x5, [sp, 48]; ldp x2, x3, [sp, 32]; ldp x0, x1, [sp, 16]; ldp x29, x30, [sp], 80; br x16\n"
 #endif
-__asm__(".pushsection .text\n.balign " NUMBER(THUNK_BYTES) "\nthunks: .rept " NUMBER(EARPY_SYMBOLS) "\n"
+__asm__(".pushsection .text\n.balign " NUMBER(THUNK_BYTES) "\nthunks: .rept " NUMBER(EXPORTS) "\n"
         THUNK(RESOLVER) THUNK(STAND_IN) ".endr\nredirect: " REDIRECT ".popsection");
 
 struct thunks {
@@ -43,7 +43,7 @@ struct thunks {
 extern const struct thunks thunks[] __attribute__((visibility("hidden")));
 
 static const struct object *shim;
-static void *last_bound_at_call[EARPY_SYMBOLS];
+static void *last_bound_at_call[EXPORTS];
 
 static ElfW(Sym) *exported_symbol(uint32_t wrapper)
 {

@@ -13,6 +13,8 @@
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define NS_PER_MS 1000000ull
+#define API_PREFIX "earpy_"
+#define EXPORTS (EARPY_SYMBOLS + 3) /* the wrappers, and the functions of reports.c */
 
 /* wrappers.c: the wrapped symbols, sorted by name */
 extern const char symbol_names[];
@@ -36,8 +38,14 @@ bool symbols_mpi_is_loaded(void);
 uint64_t clock_now_ns(void);
 uint64_t clock_fast_ns(void);
 
+/* memory.c: the last two return NULL, or the memory and its descriptor */
+int32_t parse_number(const char *text);
+struct earpy_segment *memory_create_segment(int *memory);
+struct earpy_reports *memory_create_reports(int *memory);
+
 /* node.c */
 struct earpy_segment *node_join(void);
+struct earpy_reports *node_join_to_report(void);
 void node_leave(void);
 
 #pragma GCC visibility pop

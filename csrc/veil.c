@@ -28,6 +28,12 @@ static bool protect(const void *start, const void *end, int access)
     return mprotect((void *)page, (uintptr_t)end - page, access) == 0;
 }
 
+/* No wrapper's name begins with this letter. A call to strncmp for each would lengthen every process's start. */
+static bool is_application_api(const char *name)
+{
+    return *name == *API_PREFIX;
+}
+
 static bool was_made_read_only(const struct dl_phdr_info *info, const void *slot)
 {
     for (int i = 0; i < info->dlpi_phnum; i++) {
@@ -54,7 +60,8 @@ static int clear_weak_references(struct dl_phdr_info *info, size_t size, void *d
         if (!relocation.is_weak)
             continue;
         const char **slot = (const char **)relocation.slot;
-        if (*slot < __ehdr_start || *slot >= _end || symbols_find_next(relocation.name))
+        if (*slot < __ehdr_start || *slot >= _end || is_application_api(relocation.name) ||
+            symbols_find_next(relocation.name))
             continue;
         bool read_only = was_made_read_only(info, slot);
         if (!protect(slot, slot + 1, PROT_READ | PROT_WRITE))
@@ -70,16 +77,17 @@ static __attribute__((constructor)) void veil_wrappers(void)
 {
     symbols_note_startup();
     dl_iterate_phdr(clear_weak_references, NULL);
-    uint32_t first_wrapper = object_first_export(&shim);
+    uint32_t first_export = object_first_export(&shim);
     bool mpi_is_loaded = symbols_mpi_is_loaded();
 
     /* The version table follows the symbols and their names, in a segment that holds no code. */
-    if (!protect(shim.symbols, &shim.versions[first_wrapper + EARPY_SYMBOLS], PROT_READ | PROT_WRITE))
+    if (!protect(shim.symbols, &shim.versions[first_export + EXPORTS], PROT_READ | PROT_WRITE))
         return;
-    for (uint32_t i = 0; i < EARPY_SYMBOLS; i++) {
-        if (mpi_is_loaded && symbols_find_next(shim.strings + shim.symbols[first_wrapper + i].st_name))
+    for (uint32_t i = 0; i < EXPORTS; i++) {
+        const char *name = shim.strings + shim.symbols[first_export + i].st_name;
+        if (is_application_api(name) || (mpi_is_loaded && symbols_find_next(name)))
             continue;
         resolve_on_demand(&shim, i);
-        shim.versions[first_wrapper + i] = VERSION_HIDDEN | FIRST_NAMED_VERSION;
+        shim.versions[first_export + i] = VERSION_HIDDEN | FIRST_NAMED_VERSION;
     }
 }

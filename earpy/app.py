@@ -124,7 +124,11 @@ if __name__ == "__main__":
     import argparse
     from pathlib import Path
 
-    parser = argparse.ArgumentParser(prog="python -m earpy.app", description="For building C, C++ and Fortran programs.")
-    parser.add_argument("--include", action="store_true", required=True, help="print the folder of earpy.h and earpy.f90")
+    parser = argparse.ArgumentParser(
+        prog="python -m earpy.app", description="For building C, C++ and Fortran programs."
+    )
+    parser.add_argument(
+        "--include", action="store_true", required=True, help="print the folder of earpy.h and earpy.f90"
+    )
     parser.parse_args()
     print(Path(__file__).resolve().with_name("include"))

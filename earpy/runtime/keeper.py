@@ -31,6 +31,7 @@ class Keeper:
         self.listener = listen_as_launcher(job.id)
         self._step = Step()
         self._steps: list[StepRecord] = []
+        self._notes: list[str] = []
         self._usage = Usage()
         daemon = DaemonClient(Path(job.socket_path))
         self.grant = job.occupy(daemon, [os.getpid()], is_launcher=True)
@@ -40,7 +41,7 @@ class Keeper:
         self._waiting_listener: int | None = None  # of ranks that asked for an engine
         self._command_pid: int | None = None
         self._plain_delay_s = 0.0 if self.grant.default_khz or self.grant.default_pstate else PLAIN_ENGINE_AFTER_S
-        self._is_plain = False  # no MPI is running
+        self._is_plain = False  # nothing is running that has MPI or reports
         self._plain_lifeline: int | None = None
         self._engine_due_s = float("inf")
 
@@ -78,9 +79,9 @@ class Keeper:
                 continue
             if self._is_plain:
                 self._stop_plain_engine()
-            if self._step and self._step.ended_before(hello.segment.header.started_ns / 1e9):
+            if self._step and self._step.ended_before(hello.memory.header.started_ns / 1e9):
                 self._close_step()
-            self._step.add(hello.pid, hello.segment)
+            self._step.add(hello.pid, hello.memory)
             if hello.engine_listener is not None:
                 self._waiting_listener = hello.engine_listener
                 self._engine_due_s = time.monotonic() + MPI_ENGINE_AFTER_S
@@ -109,6 +110,7 @@ class Keeper:
         records = self._folder.read_records(node_name(), latest=RECENT_ENGINES)
         self._step.resume([record.step for record in records if record.step])
         self._steps.append(self._step.record(self._origin_s, final=True))
+        self._notes += self._step.notes()
         self._step = Step()
 
     def finish(self) -> list[StepRecord]:
@@ -122,6 +124,8 @@ class Keeper:
         self._end_helpers()
         if self._step:
             self._close_step()
+        if self._notes:
+            self._folder.write_failure(" ".join(dict.fromkeys(self._notes)))
         return self._steps
 
     def _end_helpers(self) -> None:

@@ -1,4 +1,4 @@
-"""The sockets at which ranks hand over their memory. csrc/node.c is the other side."""
+"""The sockets at which ranks, and processes that report, hand over their memory. csrc/node.c is the other side."""
 
 import os
 import socket
@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 from earpy.config.identity import peer_of
 from earpy.runtime.job import node_name
-from earpy.runtime.segment import Segment
+from earpy.runtime.segment import ReportMemory, Segment
 
 MESSAGE_TIMEOUT_S = 1.0  # between a rank's connect and its message
+MEMORY_BY_WORD: dict[bytes, type[Segment | ReportMemory]] = {b"hello": Segment, b"reports": ReportMemory}
 
 
 @dataclass(frozen=True)
 class Hello:
     pid: int
-    segment: Segment
+    memory: Segment | ReportMemory
     engine_listener: int | None  # a descriptor, if the rank asks the launcher to run the node's engine
 
 
@@ -51,9 +52,9 @@ def read_message(connection: socket.socket, pid: int) -> Hello | Farewell:
     try:
         if text == b"farewell":
             return Farewell(connection.dup())
-        if text != b"hello" or not descriptors:
+        if text not in MEMORY_BY_WORD or not descriptors:
             raise ValueError("not a rank's message")
-        return Hello(pid, Segment(descriptors[0]), descriptors.pop() if len(descriptors) == 2 else None)
+        return Hello(pid, MEMORY_BY_WORD[text](descriptors[0]), descriptors.pop() if len(descriptors) == 2 else None)
     finally:
         for descriptor in descriptors:
             os.close(descriptor)

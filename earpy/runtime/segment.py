@@ -1,4 +1,4 @@
-"""A rank's shared memory, as the shim writes it. The layout is declared in csrc/layout.h."""
+"""A process's shared memory, as the shim writes it. The layout is declared in csrc/layout.h."""
 
 import fcntl
 import mmap
@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from earpy._native.layout import CALL_KINDS, CALL_NAMES, ffi
 
-__all__ = ["CALL_KINDS", "CALL_NAMES", "LAYOUT", "Segment"]
+__all__ = ["CALL_KINDS", "CALL_NAMES", "LAYOUT", "ReportMemory", "Segment"]
 
 LAYOUT: Any = ffi.dlopen(None)  # the header's constants
 FIELDS: dict[str, Any] = dict(ffi.typeof("struct earpy_segment").fields or ())
-HEADER_BYTES = ffi.sizeof("struct earpy_segment")
 
 
 def numpy_type(c_type: Any) -> np.dtype[Any]:
@@ -23,18 +22,30 @@ def numpy_type(c_type: Any) -> np.dtype[Any]:
     return np.dtype([(name, numpy_type(field.type)) for name, field in c_type.fields], align=True)
 
 
-class Segment:
-    """Read-only views that change while the rank runs, and stay valid after it has gone."""
+def map_sealed(descriptor: int, c_type: str) -> tuple[mmap.mmap, Any]:
+    """The memory, and the structure at its start. Raises ValueError if a shim of this build did not make it."""
+    size = os.fstat(descriptor).st_size
+    if size < ffi.sizeof(c_type) or not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+        raise ValueError("not a rank's sealed memory")
+    memory = mmap.mmap(descriptor, size, prot=mmap.PROT_READ)
+    header = cast(Any, ffi.cast(f"{c_type} *", ffi.from_buffer(memory)))
+    if header.layout != LAYOUT.EARPY_LAYOUT:
+        raise ValueError("the rank carries the shim of another earpy build")
+    return memory, header
+
+
+class ReportMemory:
+    """What a process says through the application API."""
 
     def __init__(self, descriptor: int) -> None:
-        """Raises ValueError for memory that a shim of this build did not make."""
-        size = os.fstat(descriptor).st_size
-        if size <= HEADER_BYTES or not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
-            raise ValueError("not a rank's sealed memory")
-        self._memory = mmap.mmap(descriptor, size, prot=mmap.PROT_READ)
-        self.header = cast(Any, ffi.cast("struct earpy_segment *", ffi.from_buffer(self._memory)))
-        if self.header.layout != LAYOUT.EARPY_LAYOUT:
-            raise ValueError("the rank carries the shim of another earpy build")
+        self._memory, self.header = map_sealed(descriptor, "struct earpy_reports")
+
+
+class Segment:
+    """A rank's MPI calls: read-only views that change while it runs, and stay valid after it has gone."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._memory, self.header = map_sealed(descriptor, "struct earpy_segment")
         self.transitions = self._view("transitions")
         self.stamps = self._view("stamps")
         self.milestones = self._view("milestones")

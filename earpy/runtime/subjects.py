@@ -1,4 +1,4 @@
-"""What an engine watches: a node's MPI ranks, or the processes of a program without MPI."""
+"""What an engine watches: a node's ranks, or the processes of a program that has no MPI and reports nothing."""
 
 import os
 import select
@@ -31,6 +31,8 @@ def wait_readable(descriptors: list[int], timeout_s: float) -> list[int]:
 
 
 class MpiRanks:
+    """With the processes that use the application API, which join as ranks do."""
+
     def __init__(
         self,
         listener: socket.socket,
@@ -66,7 +68,7 @@ class MpiRanks:
                 self.awaits_record.append(message.connection)
                 self.is_running = not self._ends_with_leader
             else:
-                self._ranks.add(message.pid, message.segment)
+                self._ranks.add(message.pid, message.memory)
                 joined = True
         if joined:
             self._leave_busy_cpus()
