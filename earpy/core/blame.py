@@ -8,6 +8,7 @@ from pathlib import Path
 from earpy.core.errors import EarpyError, PluginFailed
 
 LONGEST_MESSAGE = 500
+EARPY_FOLDER = f"{Path(__file__).parents[1]}/"
 DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 
 
@@ -20,8 +21,8 @@ def blame_error(error: BaseException, sources: Sequence[str]) -> PluginFailed:
         frames.append((error.filename, error.lineno))
     place = _innermost(frames[::-1], sources)
     text = str(error)[:LONGEST_MESSAGE]
-    if isinstance(error, EarpyError):
-        return PluginFailed(f"{place}: {text}" if place else text)
+    if isinstance(error, EarpyError):  # which is for the user, and from shipped code needs no line
+        return PluginFailed(f"{place}: {text}" if place and not place.startswith(EARPY_FOLDER) else text)
     return PluginFailed(f"{place or sources[0]}: {type(error).__name__}: {text}".removesuffix(": "))
 
 
@@ -32,5 +33,6 @@ def place_in_dump(dump: str, sources: Sequence[str]) -> str | None:
 
 
 def _innermost(frames: list[tuple[str, int]], sources: Sequence[str]) -> str | None:
-    own = (f"{file}, line {line}" for file, line in frames if any(map(Path(file).is_relative_to, sources)))
-    return next(own, None)
+    """Somebody else's code before ours: a shipped policy may have been given their model."""
+    own = [f"{file}, line {line}" for file, line in frames if any(map(Path(file).is_relative_to, sources))]
+    return min(own, key=lambda place: place.startswith(EARPY_FOLDER), default=None)

@@ -10,6 +10,7 @@ import msgspec
 from earpy.core.errors import EarpyError
 from earpy.core.model_choice import ModelChoice
 from earpy.core.policy import Trial
+from earpy.core.readings import Quality
 from earpy.core.records import Change
 from earpy.core.signature import Signature
 from earpy.core.turns import Turn
@@ -39,6 +40,7 @@ class Recording(msgspec.Struct, frozen=True, kw_only=True):
     model: ModelChoice = ModelChoice()
     is_shadow: bool = False
     started_at_s: float = 0.0  # by the wall clock
+    quality: Quality | None = None  # of its powers
     nodes: list[NodeRecording]
 
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from earpy.core.errors import EarpyError
 from earpy.core.plugins import Reporter, Tracer
 from earpy.core.recording import Recording
@@ -22,6 +24,7 @@ def publish(
     report: Report, recording: Recording | None, reporters: list[str], tracers: list[str], *, bars_plugins: bool = False
 ) -> list[str]:
     """Notes for the user: where each trace is, and what failed. No failure stops the others."""
+    recording = recording and replace(recording, quality=recording.quality or report.energy.quality)
     requests: list[tuple[Kind, str, Report | Recording | None]] = [("reporter", name, report) for name in reporters]
     requests += [("tracer", name, recording) for name in tracers]
     notes = []
