@@ -104,13 +104,13 @@ class RunningNode:
 
 
 @contextmanager
-def running_node(extra_config=""):
+def running_node(extra_config="", gpus=0):
     """A simulated node of the CPUs that we may use, and its daemon, in a folder that every user can reach."""
     with tempfile.TemporaryDirectory(prefix="earpy-test-") as name:
         folder = Path(name)
         folder.chmod(0o755)
         config_path = folder / "ear.conf"
-        with SimulatedNode(folder / "sys", os.sched_getaffinity(0)) as simulated:
+        with SimulatedNode(folder / "sys", os.sched_getaffinity(0), gpus=gpus) as simulated:
             simulated.write_config(config_path, folder / "run")
             config_path.write_text(config_path.read_text() + extra_config)
             with DaemonProcess(config_path) as daemon:
