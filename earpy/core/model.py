@@ -48,6 +48,9 @@ class Model(ABC):
     def fit(self, samples: Samples) -> None:  # noqa: B027
         """Sets `parameters`. Raises EarpyError if the samples lack something that it needs."""
 
+    def check_sample(self, run: Signature) -> None:  # noqa: B027
+        """Raises EarpyError if `fit` could not use such a sample, which spares the rest of a campaign."""
+
     @property
     def needs_fitting(self) -> bool:
         return type(self).fit is not Model.fit

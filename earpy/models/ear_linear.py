@@ -68,17 +68,23 @@ class EarLinear(Model):
             return nearest
         return nearest if khz > nearest and nearest - TURBO_MARK_KHZ in self.clocks_khz else None
 
+    def check_sample(self, run: Signature) -> None:
+        if not (run.setting and run.setting.cpu_khz):
+            raise EarpyError("EAR's model projects the CPU clock, which these samples lack. Try --model neural.")
+        if not run.cpi:
+            raise EarpyError("EAR's model needs the CPI of every sample, from hardware counters. Try --model neural.")
+
     def fit(self, samples: Samples) -> None:
         runs = [run for program in samples.values() for run in program]
-        if not all(run.setting and run.setting.cpu_khz for run in runs):
-            raise EarpyError("EAR's model projects the CPU clock, which these samples lack. Try --model neural.")
-        if not all(run.cpi for run in runs):
-            raise EarpyError("EAR's model needs the CPI of every sample, from hardware counters. Try --model neural.")
+        for run in runs:
+            self.check_sample(run)
         has_traffic = all(run.bytes_per_instruction is not None for run in runs)
         pairs: defaultdict[tuple[int, int], list[tuple[Signature, Signature]]] = defaultdict(list)
         for program in samples.values():
             for (source_khz, source), (target_khz, target) in itertools.product(by_clock(program).items(), repeat=2):
                 pairs[source_khz, target_khz].append((source, target))
+        if all(source_khz == target_khz for source_khz, target_khz in pairs):
+            raise EarpyError("EAR's model projects the CPU clock, which no program's samples vary. Try --model neural.")
         self._use({pair: UNCHANGED if pair[0] == pair[1] else fit_pair(pairs[pair], has_traffic) for pair in pairs})
 
     def file_suffix(self) -> str:

@@ -27,20 +27,23 @@ def open_model(name: str, choice: ModelChoice) -> Model | None:
     model = make_model(name, choice)
     if not model.needs_fitting:
         return model
-    for path in places(model):
-        try:
-            with path.open("rb") as file:
-                content = file.read(MOST_BYTES + 1)
-            if len(content) > MOST_BYTES:
-                raise EarpyError(f"it is larger than {MOST_BYTES >> 20} MiB")
-            model.restore(content)
-        except FileNotFoundError:
-            continue
-        except (OSError, EarpyError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise EarpyError(f"cannot use the coefficients in {path}: {cause}") from error
-        return model
-    return None
+    if not (path := first_stored(model)):
+        return None
+    try:
+        if not path.is_file() or path.stat().st_size > MOST_BYTES:
+            raise EarpyError(f"it is not a plain file of at most {MOST_BYTES >> 20} MiB")
+        model.restore(path.read_bytes())
+    except (OSError, EarpyError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise EarpyError(f"cannot use the coefficients in {path}: {cause}") from error
+    return model
+
+
+def first_stored(model: Model) -> Path | None:
+    try:
+        return next((path for path in places(model) if path.exists()), None)
+    except OSError as error:
+        raise EarpyError(f"cannot look for coefficients in {error.filename}: {error.strerror}") from error
 
 
 def places(model: Model) -> list[Path]:
@@ -51,10 +54,13 @@ def places(model: Model) -> list[Path]:
     return [folder / f"{name}{model.file_suffix()}" for name in names]
 
 
-def check_writable(path: Path) -> None:
-    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))  # noqa: PTH110
-    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
-        raise EarpyError(f"cannot write {path}: {folder} is not a folder that you may write to")
+def check_writable(path: Path, remedy: str, *, makes_folders: bool = True) -> None:
+    parents = path.absolute().parents
+    folder = next(parent for parent in parents if os.access(parent, os.F_OK)) if makes_folders else parents[0]
+    if not (os.access(folder, os.W_OK | os.X_OK) and folder.is_dir()):
+        raise EarpyError(f"cannot write {path}: {folder} is not a folder that you may write to. {remedy}")
+    if path.is_dir():
+        raise EarpyError(f"cannot write {path}: it is a folder. {remedy}")
 
 
 def store_model(model: Model, path: Path) -> None:

@@ -23,6 +23,7 @@ FEATURES = {
 }
 MOST_PAIRS = 3000
 MOST_LOG_RATIO = 10.0
+LEAST_RANGE = 1.0  # an input that hardly varies is mostly noise, and must not be blown up to look like the others
 RANGE_MARGIN = 0.02  # beyond the settings that it was fitted to, it says nothing
 
 
@@ -112,4 +113,4 @@ def describe(pairs: list[tuple[Signature, Setting]], features: list[str], knobs:
 
 def scaled(inputs: Array, lowest: Array, highest: Array) -> Array:
     """A program outside the samples' range is taken for the nearest within it."""
-    return (np.clip(inputs, lowest, highest) - (lowest + highest) / 2) * 4 / np.maximum(highest - lowest, 0.1)
+    return (np.clip(inputs, lowest, highest) - (lowest + highest) / 2) * 4 / np.maximum(highest - lowest, LEAST_RANGE)
