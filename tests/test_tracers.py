@@ -65,7 +65,7 @@ def test_a_perfetto_trace_has_a_process_for_each_node(tmp_path):
     nodes = {event["args"]["name"]: event["pid"] for event in events if event["name"] == "process_name"}
     assert list(nodes) == ["a", "b"]
     of_b = [event for event in events if event["pid"] == nodes["b"]]
-    assert [(at["ts"], at["args"]["value"]) for at in of_b if at["name"] == "Power (W)"] == [(0, 310.5), (1e6, 250)]
+    assert [(at["ts"], at["args"]["(W)"]) for at in of_b if at["name"] == "Power"] == [(0, 310.5), (1e6, 250)]
     slices = [(event["name"], event["ts"], event["dur"]) for event in of_b if event["ph"] == "X"]
     assert slices == [("2.40 GHz", 0, 1e6), ("set\nup", 0, 1e6), ("1.80 GHz, GPU 900 MHz", 1e6, 1e6)]
     (decision,) = [event for event in events if event["ph"] == "i"]

@@ -151,7 +151,7 @@ def trace(tracer: str, recording: Path, config_path: Path | None) -> None:
     from earpy.core.recording import read_recording
     from earpy.runtime.publishing import run_output
 
-    click.echo(run_output("tracer", tracer, read_recording(recording)))
+    click.echo(run_output("tracer", tracer, read_recording(recording), recording))
 
 
 def print_json(content: object) -> None:

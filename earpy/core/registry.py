@@ -147,7 +147,9 @@ def _run_file(path: str) -> ModuleType:
 def _class_in(module: ModuleType, kind: Kind, name: str) -> type[Any]:
     """The last that the module defines, else the last that it imports: it may build on another plugin."""
     base = _base(kind)
-    classes = [member for member in vars(module).values() if inspect.isclass(member) and issubclass(member, base)]
+    classes: list[type[Any]] = [
+        member for member in vars(module).values() if inspect.isclass(member) and issubclass(member, base)
+    ]
     candidates = [member for member in classes if member.__module__ == module.__name__] or classes
     if concrete := [member for member in candidates if not inspect.isabstract(member)]:
         return concrete[-1]

@@ -34,12 +34,12 @@ def open_policy(name: str, model: ModelChoice | None = None) -> Policy:
         sources = policy_sources(name, model)
     except EarpyError as error:
         raise PluginFailed(str(error)) from error
-    if needs_isolation(name, model):
+    try:
+        if not needs_isolation(name, model):
+            return make_policy(name, model)
         from earpy.runtime.isolated_policy import IsolatedPolicy  # imports subprocess
 
         return IsolatedPolicy(name, model, sources)
-    try:
-        return make_policy(name, model)
     except Exception as error:
         raise blame_error(error, sources) from error
 

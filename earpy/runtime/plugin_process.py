@@ -28,7 +28,7 @@ class PluginProcess:
     def __init__(self, sources: Sequence[str]) -> None:
         self.place = sources[0]  # named for a failure that leaves no stack
         self._sources = sources
-        self._dump = open(os.memfd_create("earpy-stack"), "r+b", buffering=0)  # noqa: SIM115
+        self._dump = os.fdopen(os.memfd_create("earpy-stack"), "r+b", buffering=0)
         self._connection, theirs = Pipe()
         descriptors = theirs.fileno(), self._dump.fileno()
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)

@@ -42,8 +42,8 @@ def publish(
     return notes
 
 
-def run_output(kind: Kind, request: str, subject: Report | Recording) -> Path | None:
-    """Runs one reporter or tracer, and returns a trace's path. Raises EarpyError."""
+def run_output(kind: Kind, request: str, subject: Report | Recording, source: Path | None = None) -> Path | None:
+    """Runs one reporter or tracer, and returns a trace's path. Raises EarpyError. `source` is the subject's file."""
     from earpy.runtime.plugin_process import PluginProcess
 
     name, target = _split(request)
@@ -53,7 +53,8 @@ def run_output(kind: Kind, request: str, subject: Report | Recording) -> Path | 
         if isinstance(subject, Report):
             return process.call(PATIENCE_S, _report, name, subject, target)
         windows = sum(len(node.signatures) for node in subject.nodes)
-        return process.call(round(PATIENCE_S + windows * PATIENCE_PER_WINDOW_S), _trace, name, subject, target)
+        patience_s = round(PATIENCE_S + windows * PATIENCE_PER_WINDOW_S)
+        return process.call(patience_s, _trace, name, subject, target, source)
     finally:
         process.close()
 
@@ -74,7 +75,7 @@ def _report(name: str, report: Report, target: str | None) -> None:
     reporter.report(report, target)
 
 
-def _trace(name: str, recording: Recording, target: str | None) -> Path:
+def _trace(name: str, recording: Recording, target: str | None, source: Path | None) -> Path:
     tracer: Tracer = load_plugin("tracer", name)()
     path = Path(target or ".").expanduser()
     if path.is_dir() or (target or "").endswith("/"):
@@ -82,5 +83,7 @@ def _trace(name: str, recording: Recording, target: str | None) -> Path:
         path /= Path(recording.job_id).name
     if not path.suffix:
         path = path.with_name(path.name + tracer.suffix)
+    if source and path.resolve() == source.resolve():
+        raise EarpyError(f"the trace would replace the recording {source}: give it another name")
     tracer.write(recording, path)
     return path

@@ -43,5 +43,6 @@ def _events(recording: Recording, row: Row, index: int) -> Iterator[dict[str, An
         name = ("Would choose " if recording.is_shadow else "") + change.setting.describe()
         yield event("i", name, decisions, ts=microseconds(change.time_s), s="t", args={"reason": change.reason})
     for series in (*MEASURES, *SETTINGS):
+        name, _, unit = label_of(recording, series).partition(" (")  # Perfetto joins them again
         for time_us, value in row.samples(series):
-            yield event("C", label_of(recording, series), process, ts=time_us, args={"value": value})
+            yield event("C", name, process, ts=time_us, args={f"({unit}": value})

@@ -28,7 +28,7 @@ MEASURES = (
     Series("Time in MPI (%)", "mpi_share", 100),
     Series("CPU clock as read (MHz)", "cpu_khz", 1e-3),
     Series("GPU use (%)", "gpu_use", 100),
-    Series("Cycles per instruction", "cpi"),
+    Series("CPI (cycles per instruction)", "cpi"),
     Series("Memory traffic (GB/s)", "memory_bytes_per_s", 1e-9),
     Series("I/O (MB/s)", "io_bytes_per_s", 1e-6),
 )
