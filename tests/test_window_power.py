@@ -1,9 +1,9 @@
 """A window's power behind a slow meter, from the hub's sensors to the engine's figure, in modelled time."""
 
-import itertools
 import random
 from collections import deque
 from contextlib import contextmanager
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -70,7 +70,7 @@ def test_a_change_in_the_rest_of_the_node_is_followed_and_never_jumps(tmp_path):
         job.window(5)
         job.node.rest_w -= 30
         watts = [job.window() for _ in range(450)]
-    assert max(abs(after / before - 1) for before, after in itertools.pairwise(watts)) < 0.001
+    assert max(abs(after / before - 1) for before, after in pairwise(watts)) < 0.001
     assert watts[-1] == approx(job.node.watts, rel=0.01)
 
 

@@ -118,8 +118,8 @@ class Status(Message, frozen=True):
     findings: list[Finding]
 
 
-class Refused(Message, frozen=True):
-    """May answer any request."""
+class Refused(Message, frozen=True, omit_defaults=True):
+    """May answer any request. A plain one reads the same in every version, so it can say that versions differ."""
 
     reason: str
     control: str | None = None  # the field of `Controls` that is at fault, if only one is

@@ -56,12 +56,6 @@ class Steering:
         self.problem: str | None = None
         self.notes: list[str] = []  # for the job's user: each knob that was dropped, and why
 
-    @property
-    def settings(self) -> list[Setting]:
-        """The core clock's steps, from the default to the slowest."""
-        top_khz = self._choices.default.cpu_khz or 0
-        return [Setting(khz) for khz in self._choices.steps.get("cpu_khz", ()) if khz <= top_khz]
-
     def connect(self, pids: list[int]) -> bool:
         """True if the job is now at its default setting, having had none."""
         self._pids = pids
