@@ -177,6 +177,9 @@ def test_a_live_job_under_the_documented_policy_is_replayed_reported_and_traced(
     with running_node() as node:
         options = "--record", "job.json", "--tracer", "perfetto=view", "--reporter", "jsonl"
         report = run_steps(node, 4, "--ear-policy", STEPPING, *options).report
+    content = json.loads((tmp_path / "job.json").read_text())
+    (tmp_path / "sorted.json").write_text(json.dumps(content, sort_keys=True))
+    assert replayed("min_energy", "sorted.json") == replayed("min_energy", "job.json")
     replay, again = replayed("job.json")
     assert replay["windows_as_recorded"] == replay["windows"]
     reported = [{key: made[key] for key in again[0]} for made in report["policy"]["decisions"]]

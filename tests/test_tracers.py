@@ -60,7 +60,8 @@ def test_a_paraver_trace_has_its_three_files(tmp_path):
 
 
 def test_a_perfetto_trace_has_a_process_for_each_node(tmp_path):
-    load_plugin("tracer", "perfetto")().write(replace(a_recording(), is_shadow=True), tmp_path / "job.json")
+    recording = replace(a_recording(), is_shadow=True, quality="measured")
+    load_plugin("tracer", "perfetto")().write(recording, tmp_path / "job.json")
     events = json.loads((tmp_path / "job.json").read_text())["traceEvents"]
     nodes = {event["args"]["name"]: event["pid"] for event in events if event["name"] == "process_name"}
     assert list(nodes) == ["a", "b"]

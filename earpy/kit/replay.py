@@ -1,12 +1,14 @@
 """Feeds a recorded job to a policy, through the tuner that ran it. No clock is read, so every replay is alike."""
 
 import msgspec
+from msgspec.structs import replace
 
 from earpy.core.errors import EarpyError
 from earpy.core.policy import Policy
 from earpy.core.recording import NodeRecording, Recording
 from earpy.core.registry import locate_plugin, locate_policy
-from earpy.core.signature import Setting
+from earpy.core.signature import KNOBS, Setting
+from earpy.core.turns import Turn
 from earpy.runtime.isolation import close_policy, open_policy
 from earpy.runtime.tuning.tuner import Terms, Tuner, terms_for
 
@@ -43,7 +45,7 @@ def replay(
 ) -> Replay:
     """The measurements stay the recorded ones, whatever the policy chooses. `wished` is as --ear-policy-th."""
     name = locate_policy(name or recording.policy)
-    choice = msgspec.structs.replace(recording.model, name=locate_plugin("model", model)) if model else recording.model
+    choice = replace(recording.model, name=locate_plugin("model", model)) if model else recording.model
     if not (tuned := [node for node in recording.nodes if node.turns]):
         raise EarpyError(
             "the recording has no window in which a policy was asked: the job needs a daemon, a loop, and a policy"
@@ -80,7 +82,7 @@ def _replay_node(recording: Recording, node: NodeRecording, policy: Policy, term
     tuner = Tuner(recording.job_id, policy, terms, node.started_s, node.remembered, recording.is_shadow)
     decisions: list[ReplayedDecision] = []
     windows_as_recorded = 0
-    for turn in node.turns:
+    for turn in map(_with_knobs_in_order, node.turns):
         plan = tuner.plan(turn.situation)
         windows_as_recorded += plan.setting == turn.window.setting
         last = (decisions[-1].setting, decisions[-1].fallback) if decisions else None
@@ -95,3 +97,10 @@ def _replay_node(recording: Recording, node: NodeRecording, policy: Policy, term
         windows_as_recorded=windows_as_recorded,
         decisions=decisions,
     )
+
+
+def _with_knobs_in_order(turn: Turn) -> Turn:
+    """The first is the main knob, and a tool that has rewritten the JSON may have sorted them."""
+    choices = turn.situation.choices
+    steps = {knob: choices.steps[knob] for knob in KNOBS if knob in choices.steps}
+    return replace(turn, situation=replace(turn.situation, choices=replace(choices, steps=steps)))

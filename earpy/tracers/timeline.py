@@ -81,5 +81,5 @@ def rows_of(recording: Recording) -> list[Row]:
 
 def label_of(recording: Recording, series: Series) -> str:
     """So that no viewer shows a simulated or estimated power as if it were measured."""
-    is_qualified = series.field.endswith("power_w") and recording.quality not in (None, "measured")
-    return f"{series.label}, {recording.quality}" if is_qualified else series.label
+    is_qualified = series.field.endswith("power_w") and recording.quality != "measured"
+    return f"{series.label}, {recording.quality or 'of unknown quality'}" if is_qualified else series.label
