@@ -152,4 +152,5 @@ class Reports:
         mistakes = self._past_mistakes
         for process in self.processes:
             mistakes |= process.memory.header.mistakes
-        return [text for bit, text in MISTAKES.items() if mistakes & bit]
+        # As one, so that the launcher's note and the engine's are the same.
+        return [" ".join(text for bit, text in MISTAKES.items() if mistakes & bit)] if mistakes else []
