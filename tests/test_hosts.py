@@ -3,11 +3,15 @@
 import os
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.node_support import running_node, wait_for
+from earpy.sim.model import MAX_KHZ
+from earpy.sim.node import SimulatedNode
+from tests.node_support import DaemonProcess, RunningNode, running_node, wait_for
 from tests.support import MPICH, MPICH_WHEEL, OPEN_MPI, OPEN_MPI_WHEEL, each_mpi, missing, require, run_alone, run_earpy
 
 # Like ssh: a fresh environment, on a host whose name comes from the address. node4 lacks the shared folder.
@@ -15,9 +19,10 @@ REMOTE_SHELL = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
 name=node${1##*.}
 shift
-hide=true
-[ "$name" = node4 ] && hide="mount -t tmpfs none $EARPY_SHARED_DIR"
-exec env -i PATH=/usr/bin:/bin HOME="$HOME" unshare --uts --mount sh -c "hostname $name; $hide; $*"
+prepare=true
+[ "$name" = node4 ] && prepare="mount -t tmpfs none $EARPY_SHARED_DIR"
+[ -f "$HOST_PROFILES/$name.sh" ] && prepare=". $HOST_PROFILES/$name.sh"
+exec env -i PATH=/usr/bin:/bin HOME="$HOME" unshare --uts --mount sh -c "hostname $name; $prepare; $*"
 """
 # Open MPI 5 insists on an interface beside the loopback, and Slurm on a second address.
 NETWORK = """ip link set lo up; ip address add 127.0.0.9/8 dev lo
@@ -60,7 +65,7 @@ def network():
 
 @pytest.fixture
 def across(network, tmp_path):
-    """Runs one rank of run_steps on each of the hosts."""
+    """Runs one rank of a program on each of the hosts."""
     shell = tmp_path / "remote-shell"
     shell.write_text(REMOTE_SHELL)
     shell.chmod(0o755)
@@ -69,9 +74,9 @@ def across(network, tmp_path):
     variables |= {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_routed": "direct", "FI_PROVIDER": "tcp"}
     variables |= {"PRTE_MCA_rmaps_default_mapping_policy": "node", "UCX_TLS": "tcp,self"}
 
-    def run(mpi, hosts, arguments, *earpy_options, mpi_options=(), env=None):
+    def run(mpi, hosts, arguments, *earpy_options, mpi_options=(), env=None, program="run_steps.c"):
         addresses = ",".join(f"127.0.0.{host}" for host in hosts)
-        command = mpi.launch(len(hosts), "-host", addresses, *mpi_options, mpi.compile("run_steps.c"), *arguments)
+        command = mpi.launch(len(hosts), "-host", addresses, *mpi_options, mpi.compile(program), *arguments)
         transport = {"MPIR_CVAR_CH4_NETMOD": "ofi"} if mpi is MPICH_WHEEL else {}
         return run_earpy(command, *earpy_options, prefix=network, env=variables | transport | (env or {}))
 
@@ -118,6 +123,50 @@ def test_a_remote_engine_tunes_through_its_daemon(across):
         run = across(OPEN_MPI, [2], [4, 10, 0, node.sysfs_root], "--config", node.config_path)
     assert {decision["node"] for decision in run.report["policy"]["decisions"]} == {"node2"}
     assert run.report["energy"]["quality"] == "simulated"
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Four simulated nodes by host, each with its daemon. A host sees its own at tmp_path/here."""
+    skews_ms, loads = {5: 0, 6: 100, 7: 30, 8: 70}, {5: 1.0, 6: 0.8, 7: 1.0, 8: 0.6}
+    here = tmp_path / "here"
+    here.mkdir()
+    (tmp_path / "ear.conf").write_text(f"SysfsRoot={here}/sys\nTmpDir={here}/run\n")
+    with ExitStack() as stack:
+        nodes = {}
+        for host, skew_ms in skews_ms.items():
+            folder = tmp_path / f"node{host}"
+            folder.with_suffix(".sh").write_text(f"mount --bind {folder} {here}; export CLOCK_SKEW_MS={skew_ms}\n")
+            simulated = stack.enter_context(SimulatedNode(folder / "sys", os.sched_getaffinity(0), load=loads[host]))
+            simulated.write_config(folder / "ear.conf", folder / "run")
+            nodes[host] = RunningNode(folder, simulated, stack.enter_context(DaemonProcess(folder / "ear.conf")))
+        yield nodes
+
+
+def test_the_limit_is_the_whole_jobs_on_unequal_nodes_with_skewed_clocks_and_a_dead_daemon(across, cluster, tmp_path):
+    # Each node is the slowest at some clock, and each could save more than the limit allows.
+    arguments = [17, tmp_path / "here/sys", "40:0.15", "39:0.3", "36:0.5", "30:0.9"]
+    variables = {"HOST_PROFILES": tmp_path, "LD_PRELOAD": OPEN_MPI.compile("skewed_clock.c", "-shared", "-fPIC")}
+    options = ["--config", tmp_path / "ear.conf", "--engine", "embedded"]
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(across, OPEN_MPI, cluster, arguments, *options, env=variables, program="unequal_steps.c")
+        wait_for(lambda: min(cluster[7].limits_khz().values()) < MAX_KHZ or job.done())
+        cluster[7].daemon.process.kill()
+        run = job.result()
+    _, true_slowdown, skew_s = map(float, run.stdout.split())
+    assert skew_s == pytest.approx(0.1, abs=0.01)
+    assert 0 < true_slowdown <= 0.05
+    lowered = {
+        node["name"]: [window["time_s"] for window in node["windows"] if (window["cpu_khz"] or MAX_KHZ) < MAX_KHZ]
+        for node in run.report["nodes"]
+    }
+    death_s = max(lowered.pop("node7"), default=0)
+    assert len(lowered) == 3 and all(max(times_s) > death_s for times_s in lowered.values())
+    assert "Tuning stopped: no usable earpy daemon" in " ".join(run.report["notes"])
+    assert "No energy sensor" not in run.stderr  # the login node has none
+    coverages = [node["energy"]["coverage"] for node in run.report["nodes"]]
+    assert min(coverages) > 0.8 * max(coverages)  # the dead daemon's engine reads the sensors itself
+    assert {khz for node in cluster.values() for khz in node.limits_khz().values()} == {MAX_KHZ}
 
 
 @pytest.fixture(scope="module")

@@ -1,219 +1,171 @@
-"""One job's engine on one node: cuts the run into windows, measures each, and applies the tuner's plans."""
+"""One job's engine on one node: follows its progress, lets a pilot tune it, and leaves a record."""
 
 import os
 import time
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-from earpy.core.loops import Progress
-from earpy.core.records import Change, EngineMode, EngineRecord, TuningRecord
-from earpy.core.registry import load_policy
-from earpy.core.signature import Setting, Signature
-from earpy.runtime.daemon_client import DaemonClient
-from earpy.runtime.excerpt import Excerpt
-from earpy.runtime.job import JobFolder, node_name
-from earpy.runtime.schedule import LEAST_ITERATIONS
-from earpy.runtime.steering import Steering
-from earpy.runtime.subjects import Subject
-from earpy.runtime.tuner import Plan, PolicyFailed, Tuner
-from earpy.runtime.windows import Observer, Snapshot, signature_between
+import msgspec
 
-UNTUNED_WINDOW_S = 1.0
-SETTLING_S = 0.03  # for a new limit to reach the hardware and the energy counters
+from earpy.core.errors import PluginFailed
+from earpy.core.loops import Progress
+from earpy.core.policy import Policy
+from earpy.core.recording import NodeRecording
+from earpy.core.records import EngineMode, EngineRecord, Memory, Program, TuningRecord
+from earpy.runtime.daemon_client import DaemonClient
+from earpy.runtime.io_phase import SHORTEST_SPAN_S, IoPhase
+from earpy.runtime.isolation import close_policy, needs_isolation, open_policy
+from earpy.runtime.job import JobFolder, node_name
+from earpy.runtime.logbook import Logbook
+from earpy.runtime.program import identify
+from earpy.runtime.recollection import read_memories, recall
+from earpy.runtime.recorder import Recorder
+from earpy.runtime.rig import LEASE_LOST, LiveRig
+from earpy.runtime.subjects import Subject
+from earpy.runtime.tuning.pilot import Pilot
+from earpy.runtime.tuning.tuner import Tuner, terms_for
+from earpy.runtime.windows import Snapshot
+
 EAGER_LOOK_S, EAGER_FOR_S = 0.08, 3.0  # while a young program has shown no loop
 YOUNG_FOR_S = 15.0
-LONGEST_WAIT_S = 1.0  # well within the lease's time-out
 CHECKPOINT_SHARE, LONGEST_CHECKPOINT_S = 0.25, 60.0  # a killed engine loses at most this much of the run
-KEPT_ITEMS = 100
-LEASE_LOST = "the daemon stopped answering, or the job was suspended"
-
-
-@dataclass
-class OpenWindow:
-    opened_s: float
-    end_s: float
-    plan: Plan | None  # None unless a loop is being tuned
-    start: Snapshot
-    is_settling: bool = False  # progress and energy are measured from the end of this
 
 
 class Engine:
+    """Its times are seconds since the job began."""
+
     def __init__(self, folder: JobFolder, subject: Subject, mode: EngineMode) -> None:
         self._folder, self._subject, self._mode = folder, subject, mode
         self._id = f"{node_name()}.{time.time_ns()}-{os.getpid()}"
-        self._job = job = folder.read_job()
-        self._origin_s = job.monotonic_origin_s()
-        self._started_s = time.monotonic()
+        job = folder.read_job()
         subject.wait(0.0)
 
-        self._daemon = daemon = DaemonClient(Path(job.socket_path))
+        daemon = DaemonClient(Path(job.socket_path))
         self._grant = job.occupy(daemon, subject.pids())
-        self._observer = Observer(subject, daemon, job)
-        self._steering = Steering(daemon)
-        self._signatures: Excerpt[Signature] = Excerpt(KEPT_ITEMS)
-        self._changes: Excerpt[Change] = Excerpt(KEPT_ITEMS)
-        self._announced: Setting | None = None
-        self._notes = list(self._grant.notes)
-        self._limit: float | None = None
-        self._tuner = self._make_tuner()
-        self._is_tuning = self._tuner is not None
-        self._has_tuned = False
+        self._logbook = Logbook(self._grant.notes)
+        self._rig = rig = LiveRig(job, self._grant, subject, daemon, self._logbook)
+        self._origin_s, self._started_s = rig.observer.origin_s, rig.now_s()
         self._checkpoint_s = 0.0
+        self._io_phase = IoPhase(self._mpi_seconds, self._gpu_busy_s)
+        self._job = job
 
-    def _make_tuner(self) -> Tuner | None:
+        self._policy = self._open_policy()
+        self._terms = terms_for(self._policy, self._grant.limit) if self._policy else None
+        self._program = self._identify() if self._terms else None
+        remembered = recall(read_memories(folder.recollection_path), self._program) if self._program else []
+        self._has_recalled = bool(remembered)
+        running_s = subject.step.started_s() - self._origin_s if subject.step else self._started_s
+        self._tuner = None
+        if self._policy and self._terms:
+            self._tuner = Tuner(job.id, self._policy, self._terms, running_s, remembered, job.is_shadow)
+            rig.has_policy = True
+        if job.is_recorded:
+            first = NodeRecording(name=node_name(), started_s=running_s, remembered=remembered)
+            self._logbook.recorder = Recorder(folder.path, self._id, first)
+
+    def _open_policy(self) -> Policy | None:
+        name, model = self._grant.policy, self._grant.model
         try:
-            policy = load_policy(self._grant.policy)
-        except Exception as error:
-            self._note(f"The policy could not be loaded: {type(error).__name__}: {error}")
+            if self._mode == "embedded" and needs_isolation(name, model):
+                raise PluginFailed(
+                    "this node's ear.conf names a plugin, which cannot run in a rank; use --engine helper"
+                )
+            return open_policy(name, model)
+        except PluginFailed as error:
+            self._logbook.note(f"The policy could not be loaded: {error}")
             return None
-        if policy.default_limit is None:
-            return None
-        self._limit = policy.default_limit if self._grant.limit is None else self._grant.limit
-        step = self._subject.step
-        return Tuner(self._job.id, policy, self._limit, step.started_s() - self._origin_s) if step else None
+
+    def _identify(self) -> Program | None:
+        pids, step, grant, energy = self._subject.pids(), self._subject.step, self._grant, self._rig.observer.energy
+        ranks = round((len(self._mpi_seconds(self._started_s)) or 1) / ((step.share_of_job() if step else None) or 1))
+        # Trials are relative to the default setting, and to what the sensors cover.
+        default = grant.default_khz or f"P{grant.default_pstate or 0}"
+        return identify(pids[0], ranks, f"{energy.quality}, {energy.source}; default {default}") if pids else None
 
     def run(self) -> None:
-        progress = self._follow()
-        window = self._open(self._observer.snapshot(progress))
-        while self._subject.is_running:
-            if self._subject.awaits_record or time.monotonic() >= self._checkpoint_s:
-                self._write_record(complete=bool(self._subject.awaits_record))
-            self._subject.wait(self._wait_s(window, progress))
+        subject = self._subject
+        try:
             progress = self._follow()
-            if self._subject.is_running:
-                window = self._advance(window, progress)
-        self._close(window, self._observer.snapshot(progress))
-        self._steering.release()
-        self._write_record(complete=True)
+            pilot = Pilot(self._rig, self._tuner, progress)
+            while subject.is_running:
+                if subject.awaits_record or self._rig.now_s() >= self._checkpoint_s:
+                    self._write_record(pilot.has_tuned, complete=bool(subject.awaits_record))
+                subject.wait(self._wait_s(pilot, progress))
+                progress = self._follow()
+                if subject.is_running:
+                    pilot.advance(progress)
+            pilot.finish(progress)
+            self._rig.release()
+            self._write_record(pilot.has_tuned, complete=True)
+        finally:
+            close_policy(self._policy)
+
+    def _wait_s(self, pilot: Pilot[Snapshot], progress: Progress | None) -> float:
+        wait_s = pilot.wait_s(progress)
+        if not progress and pilot.is_tuning and self._subject.step and self._age_s() < EAGER_FOR_S:
+            return min(wait_s, EAGER_LOOK_S)
+        return min(wait_s, SHORTEST_SPAN_S) if self._io_phase.is_suspected else wait_s
+
+    def _age_s(self) -> float:
+        return self._rig.now_s() - self._started_s
 
     def _follow(self) -> Progress | None:
+        rig, step = self._rig, self._subject.step
         # On a full node our CPU time is the job's, and a young job has had no time to absorb it.
-        is_young = time.monotonic() < self._started_s + YOUNG_FOR_S
-        is_urgent = not is_young or (self._is_tuning and self._steering.current is not None)
-        return self._subject.step.follow(is_urgent=is_urgent) if self._subject.step else None
+        is_urgent = self._age_s() >= YOUNG_FOR_S or (rig.has_policy and rig.steering.current is not None)
+        progress = step.follow(is_urgent=is_urgent) if step else None
+        if not progress and rig.may_tune and self._subject.is_running:
+            return self._io_phase.follow(rig.now_s(), self._subject.pids())
+        self._io_phase.forget()
+        return progress and msgspec.structs.replace(progress, time_s=progress.time_s - self._origin_s)
 
-    def _wait_s(self, window: OpenWindow, progress: Progress | None) -> float:
-        now_s = time.monotonic()
-        wait_s = min(window.end_s - now_s, LONGEST_WAIT_S)
-        if progress and window.is_settling:  # until the next iteration that begins after the settling time
-            next_s = max(
-                progress.time_s + progress.period_s, window.opened_s + SETTLING_S + min(progress.period_s, 0.02)
-            )
-            return min(wait_s, max(next_s - now_s, progress.period_s / 4, SETTLING_S / 3))
-        if not progress and self._is_tuning and now_s - self._started_s < EAGER_FOR_S:
-            return min(wait_s, EAGER_LOOK_S)
-        return wait_s
+    def _mpi_seconds(self, now_s: float) -> dict[int, float]:
+        seconds = self._subject.step.seconds_by_pid(self._origin_s + now_s) if self._subject.step else {}
+        return {pid: mpi_s for pid, (mpi_s, _) in seconds.items()}
 
-    def _advance(self, window: OpenWindow, progress: Progress | None) -> OpenWindow:
-        loop_has_changed = (window.plan and window.plan.loop) != self._loop_to_tune(progress)
-        if not loop_has_changed and time.monotonic() < window.end_s:
-            if window.is_settling and progress and progress.time_s >= window.opened_s + SETTLING_S:
-                window.start = replace(window.start, progress=progress, energy=self._observer.energy.sample())
-                window.is_settling = False
-            elif time.monotonic() >= window.opened_s + LONGEST_WAIT_S:
-                self._observer.energy.sample()  # renews the lease in a long window
-            if self._steering.holds():
-                return window
-        snapshot = self._observer.snapshot(progress)
-        if not self._steering.holds():
-            self._steering.give_up(LEASE_LOST)
-            self._note(f"Tuning was interrupted: {LEASE_LOST}.")
-            self._announce(Setting(self._steering.found_khz), "the lease ended; the node is back as it was found")
-            self._close(window, snapshot, is_valid=False)
-        else:
-            self._close(window, snapshot)
-        return self._open(snapshot)
+    def _gpu_busy_s(self) -> float:
+        observer = self._rig.observer
+        return 0.0 if observer.energy.gpu_busy_s is None else observer.sample_energy().gpu_busy_s or 0.0
 
-    def _loop_to_tune(self, progress: Progress | None) -> int | None:
-        can_tune = self._is_tuning and self._steering.current and len(self._steering.settings) > 1
-        # An estimate from CPU time cannot see what a clock saves.
-        return progress.loop if progress and can_tune and self._observer.energy.totals.quality != "estimated" else None
-
-    def _close(self, window: OpenWindow, end: Snapshot, *, is_valid: bool = True) -> None:
-        signature = None
-        if is_valid and not window.is_settling and end.time_s - window.start.time_s >= SETTLING_S:
-            signature = signature_between(window.start, end, self._steering.current, self._origin_s)
-            self._signatures.append(signature)
-        if window.plan and self._tuner:
-            was_suspended = end.time_s > window.end_s + LONGEST_WAIT_S  # then it says nothing of the setting
-            span_s = (window.end_s if was_suspended else end.time_s) - window.opened_s
-            quiet_s = end.time_s - end.progress.time_s if end.progress else span_s
-            default = self._steering.settings[0]
-            self._tuner.learn(window.plan, span_s, None if was_suspended else signature, default, quiet_s)
-
-    def _open(self, start: Snapshot) -> OpenWindow:
-        steering, pids, progress = self._steering, self._subject.pids(), start.progress
-        has_own_default = self._grant.default_khz or self._grant.default_pstate
-        self._job.occupy(self._daemon, pids)  # keeps other jobs from slowing these CPUs, tuned or not
-        if pids and (self._is_tuning or has_own_default) and steering.connect(pids):
-            self._announced = self._announced or (None if has_own_default else steering.current)
-            asked_khz, given_khz = self._grant.default_khz, steering.settings[0].cpu_khz
-            if asked_khz and asked_khz != given_khz:
-                self._note(f"The node does not offer {asked_khz} kHz; the job's default is {given_khz} kHz.")
-        plan, before = self._plan(start), steering.current
-        if steering.current and steering.apply(plan.setting if plan else steering.settings[0], pids):
-            if not plan:
-                self._announce(steering.settings[0], "the loop ended" if self._has_tuned else "the job's default")
-            else:
-                self._has_tuned = True
-                if plan.reason is not None:
-                    self._announce(plan.setting, plan.reason)
-                # At a reference, the job's other nodes may be changing their setting.
-                is_settling = plan.setting != before or (plan.is_reference and not self._is_whole_job())
-                return OpenWindow(time.monotonic(), self._origin_s + plan.end_s, plan, start, is_settling)
-        length_s = max(UNTUNED_WINDOW_S, LEAST_ITERATIONS * progress.period_s if progress else 0.0)
-        return OpenWindow(start.time_s, start.time_s + length_s, None, start)
-
-    def _plan(self, start: Snapshot) -> Plan | None:
-        if self._loop_to_tune(start.progress) is None or not (self._tuner and start.progress):
+    def _tuning_record(self, has_tuned: bool) -> TuningRecord | None:
+        steering, logbook, terms = self._rig.steering, self._logbook, self._terms
+        if not steering.default:
             return None
-        age_s = start.time_s - self._origin_s
-        try:
-            return self._tuner.plan(age_s, start.progress, self._steering.settings, self._is_whole_job())
-        except PolicyFailed as error:
-            self._is_tuning = False
-            self._note(f"The policy was dropped: {error}")
-            self._announce(self._steering.settings[0], "the policy failed")
-            return None
+        tuner = self._tuner if has_tuned and not self._job.is_shadow else None
+        seconds_at = logbook.seconds_at(self._rig.now_s())
+        return TuningRecord(
+            limit=terms.limit if terms else None,
+            threshold=terms.threshold if terms else None,
+            default=steering.default,
+            found_khz=steering.found_khz or None,
+            outcome=tuner.outcome() if tuner else None,
+            seconds_at_khz=seconds_at.pop("cpu_khz", {}),
+            seconds_at=seconds_at,
+            changes=logbook.changes.items(),
+            changes_left_out=logbook.changes.left_out,
+            has_recalled=self._has_recalled and has_tuned,
+            memory=Memory(self._program, tuner.recollection()) if tuner and self._program else None,
+        )
 
-    def _is_whole_job(self) -> bool:
-        return self._subject.step is None or self._subject.step.is_whole_job()
-
-    def _note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.append(text)
-
-    def _announce(self, setting: Setting, reason: str) -> None:
-        if setting != self._announced:
-            self._announced = setting
-            self._changes.append(Change(time.monotonic() - self._origin_s, setting, reason, node_name()))
-
-    def _write_record(self, *, complete: bool) -> None:
-        steering, step = self._steering, self._subject.step
-        tuning = None
-        if steering.settings:
-            tuning = TuningRecord(
-                limit=self._limit,
-                default=steering.settings[0],
-                found_khz=steering.found_khz,
-                outcome=self._tuner.ledger.outcome() if self._tuner and self._has_tuned else None,
-                seconds_at_khz=steering.seconds_at_khz(),
-                changes=self._changes.items(),
-            )
-        problem = f"{'Tuning stopped' if self._has_tuned else 'Not tuned'}: {steering.problem}"
+    def _write_record(self, has_tuned: bool, *, complete: bool) -> None:
+        steering, step, logbook = self._rig.steering, self._subject.step, self._logbook
+        logbook.flush()
+        problem = f"{'Tuning stopped' if has_tuned else 'Not tuned'}: {steering.problem}"
+        notes = logbook.notes + steering.notes + [problem] * (steering.problem not in (None, LEASE_LOST))
+        if node_name() != self._job.launcher_node:  # the launcher says these of its own node
+            notes += step.notes() if step else []
+            notes += [f"No energy sensor: {lack}"] if (lack := self._rig.observer.sensor_problem) else []
         record = EngineRecord(
             node=node_name(),
             mode=self._mode,
             policy=self._grant.policy,
             complete=complete,
-            energy=self._observer.energy.sample(),
+            energy=self._rig.observer.sample_energy(),
             step=step.record(self._origin_s, final=not self._subject.is_running or complete) if step else None,
-            tuning=tuning,
-            windows=self._signatures.items(),
-            notes=self._notes + [problem] * (steering.problem not in (None, LEASE_LOST)),
+            tuning=self._tuning_record(has_tuned),
+            windows=logbook.signatures.items(),
+            notes=notes,
         )
         self._folder.write_record(self._id, record)
         while self._subject.awaits_record:
             self._subject.awaits_record.pop().close()
-        now_s = time.monotonic()
-        self._checkpoint_s = now_s + min(max((now_s - self._started_s) * CHECKPOINT_SHARE, 1.0), LONGEST_CHECKPOINT_S)
+        self._checkpoint_s = self._rig.now_s() + min(max(self._age_s() * CHECKPOINT_SHARE, 1.0), LONGEST_CHECKPOINT_S)

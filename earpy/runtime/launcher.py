@@ -129,9 +129,17 @@ def gather(job: Job, keeper: Keeper, folder: JobFolder, notes: list[str]) -> Fin
     deadline_s = time.monotonic() + STRAGGLER_PATIENCE_S
     while any(map(is_straggler, records := folder.read_records())) and time.monotonic() < deadline_s:
         time.sleep(0.1)
-    notes = notes + folder.read_failures()
-    notes += [f"No energy sensor: {keeper.energy.problem}"] if keeper.energy.problem else []
-    return Findings(node_name(), energy, steps, records, notes, keeper.grant.notes, folder.path.parent, job.is_shadow)
+    return Findings(
+        launcher_node=node_name(),
+        launcher_energy=energy,
+        launcher_sensor_problem=keeper.energy.problem,
+        launcher_steps=steps,
+        records=records,
+        notes=notes + folder.read_failures(),
+        grant_notes=keeper.grant.notes,
+        shared_folder=folder.path.parent,
+        is_shadow=job.is_shadow,
+    )
 
 
 def remember_job(job: Job, records: list[EngineRecord], path: Path) -> list[str]:

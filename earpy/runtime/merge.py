@@ -19,6 +19,7 @@ MOST_LOOPS = 100
 class Findings:
     launcher_node: str
     launcher_energy: EnergyTotals
+    launcher_sensor_problem: str | None
     launcher_steps: list[StepRecord]
     records: list[EngineRecord]
     notes: list[str]
@@ -128,9 +129,10 @@ def make_report(command: list[str], status: int, elapsed_s: float, policy: str, 
     records = [record for record in findings.records if any(node.name == record.node for node in nodes)]
     energy = job_energy([node.energy for node in nodes], round(share_heard, 6))
 
-    notes = findings.notes + (
-        [note for record in records for note in record.notes] if records else findings.grant_notes
-    )
+    notes = list(findings.notes)
+    if findings.launcher_sensor_problem and any(node.name == findings.launcher_node for node in nodes):
+        notes.append(f"No energy sensor: {findings.launcher_sensor_problem}")
+    notes += [note for record in records for note in record.notes] if records else findings.grant_notes
     policy = records[0].policy if records else policy
     if share_heard < 0.999:
         notes.append(
