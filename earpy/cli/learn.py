@@ -25,7 +25,7 @@ from earpy.core.model_choice import ModelChoice
 from earpy.core.readings import Quality
 from earpy.core.registry import is_known, is_shipped, locate_plugin, source_of
 from earpy.hardware.sysfs import Sysfs
-from earpy.kit.learn import folds_of, left_out_misses, summarise
+from earpy.kit.learn import Miss, folds_of, left_out_misses, summarise
 from earpy.kit.learn_bench import open_bench, settings_to_try
 from earpy.kit.learn_samples import KNOB_COLUMNS, of_one_machine, samples_of, write_sweep
 from earpy.kit.sweep import load_sweep
@@ -65,6 +65,7 @@ def with_progress(items: Iterable[Item], length: int, label: str) -> Iterator[It
 def simulated_site() -> Iterator[Config]:
     cpus = sorted(os.sched_getaffinity(0))[:SIMULATED_CPUS]
     os.sched_setaffinity(0, cpus)  # the simulated node has only these
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that all is cleared away
     in_memory = MEMORY_FOLDER if os.access(MEMORY_FOLDER, os.W_OK) else None
     with (
         tempfile.TemporaryDirectory(prefix="earpy-learn-", dir=in_memory) as name,
@@ -118,7 +119,8 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def fit_and_store(name: str, new_model: Callable[[], Model], gathered: Gathered, path: Path | None) -> Learnt:
-    samples, notes, misses = gathered.samples, list(gathered.notes), {}
+    samples, notes = gathered.samples, list(gathered.notes)
+    misses: dict[str, list[Miss]] = {}
     folds = folds_of(samples)
     for left_out in with_progress(folds, len(folds), "Fitting, with programs left out"):
         misses |= left_out_misses(new_model, samples, left_out)
@@ -202,7 +204,6 @@ def learn(
         max_avx512_khz=node.max_avx512_khz,
     )
     new_model = partial(make_model, name, choice)
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that all is cleared away
     with blaming(name):
         path: Path | None = places(new_model())[SCOPES.index(scope)]
         # Real jobs must not come upon a simulated node's model by default.

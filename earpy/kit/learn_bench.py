@@ -29,6 +29,7 @@ from earpy.runtime.windows import rate
 SETTLING_SHARE, LEAST_SETTLING_S = 0.15, 0.1
 LAGS_PER_SAMPLE = 3  # of a slow meter
 LEAST_COVERAGE = 0.5
+ATTEMPTS = 3
 DAEMON_TIMEOUT_S = 2.0  # it competes with a kernel for every CPU
 
 
@@ -77,12 +78,18 @@ class Bench:
         self._wait(seconds / 2)
         for setting in [settings[0], *random.Random(kernel).sample(settings[1:], len(settings) - 1)]:
             self._apply(setting)
+            signature = self._measure(setting, seconds)
+            yield self._with_simulated_counters(signature, kernel) if self._is_simulated else signature
+
+    def _measure(self, setting: Setting, seconds: float) -> Signature:
+        for _ in range(ATTEMPTS):
             lag_s = self._read().lag_s
             self._wait(max(LEAST_SETTLING_S, SETTLING_SHARE * seconds, lag_s))
             start = self._look()
             self._wait(max(seconds, LAGS_PER_SAMPLE * lag_s))
-            signature = self._between(start, self._look(), setting)
-            yield self._with_simulated_counters(signature, kernel) if self._is_simulated else signature
+            if signature := self._between(start, self._look(), setting):
+                return signature
+        raise EarpyError(f"the energy sensor ({self.source}) missed {ATTEMPTS} measurements. Try a larger --seconds.")
 
     def _apply(self, setting: Setting) -> None:
         if not self._steering.apply(setting, self._workers.pids) or self._steering.current != setting:
@@ -110,12 +117,13 @@ class Bench:
     def _look(self) -> Look:
         return Look(self._workers.marks(self._read), self._read(), self._counters.read())
 
-    def _between(self, start: Look, end: Look, setting: Setting) -> Signature:
+    def _between(self, start: Look, end: Look, setting: Setting) -> Signature | None:
+        """None if the sensor missed it."""
         duration_s = end.reading.time_s - start.reading.time_s
         covered_s = end.reading.covered_s - start.reading.covered_s
         power_w = rate(end.reading.total_j, start.reading.total_j, covered_s)
         if not power_w or covered_s < LEAST_COVERAGE * duration_s or start.reading.meter != end.reading.meter:
-            raise EarpyError(f"the energy sensor ({self.source}) missed a measurement. Try a larger --seconds.")
+            return None
         rates_per_s = [
             (new.iterations - old.iterations) / (new.time_s - old.time_s)
             for old, new in zip(start.marks, end.marks, strict=True)

@@ -1,5 +1,7 @@
 """A faster clock than the default, for programs that repay it. Its threshold is EAR's gain ratio."""
 
+from typing import ClassVar
+
 from earpy.core.policy import Decision, History
 from earpy.core.signature import Setting, Signature
 from earpy.policies.ear_rules import EarRule, Ladder, Projections, Stepping
@@ -19,7 +21,7 @@ def threshold_of(history: History) -> float:
 
 
 class MinTime(EarRule):
-    default_limit = None
+    default_limit: ClassVar[float | None] = None
     default_threshold = GAIN_RATIO
     may_exceed_default = True
 
