@@ -25,7 +25,7 @@ KNOBS = {
 }
 
 
-class Setting(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
+class Setting(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True, order=True):
     """None is a knob that the node does not offer, or in a policy's choice, one that stays at its default."""
 
     cpu_khz: int | None = None

@@ -19,6 +19,7 @@ class Situation(msgspec.Struct, frozen=True):
     loop: int
     period_s: float
     choices: Choices
+    suspended_s: float = 0.0  # so far
 
 
 class Window(msgspec.Struct, frozen=True):

@@ -39,9 +39,9 @@ class App:
         values = wanted.values().items()
         return min(self.points, key=lambda at: sum(abs(getattr(at, knob) / value - 1) for knob, value in values))
 
-    def best_saving(self, limit: float) -> float:
+    def best_saving(self, limit: float, host_power_w: float = 0.0) -> float:
         """Of the best mix of two settings, in hindsight."""
         times_s, powers_w = np.array(list(self.points.values())).T
         default = self.points[self.default]
         times = times_s / default.time_s
-        return 1 - best_mix(times, times * powers_w / default.power_w, 1 + limit).cost
+        return 1 - best_mix(times, times * (powers_w + host_power_w) / (default.power_w + host_power_w), 1 + limit).cost
