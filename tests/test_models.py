@@ -102,6 +102,7 @@ def test_csv_reads_as_people_save_it(text):
         (record(3, 2, *[1] * 6), "record 1: 3 is not a CPU clock"),
         (record(3_000_000, 2_000_000, *[math.nan] * 6), "not a finite number"),
         (record(3_000_000, 2_000_000, *[1] * 6, available=7), "`available` is 7"),
+        (HEADER, "a header and no coefficients"),
         ("a;b\n1;2\n", "nor a header"),
         (ONE_PAIR.replace("0.75", "fast"), "line 2: D is 'fast'"),
         (ONE_PAIR.replace(";0.1", ""), "line 2 has 8 fields"),

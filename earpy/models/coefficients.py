@@ -83,6 +83,8 @@ def _lines(content: bytes) -> Iterator[tuple[str, Sequence[float]]]:
     if not any(map(str.strip, lines)):
         return  # a placeholder
     header_number, separator, header = _find_header(lines)
+    if not any(map(str.strip, lines[header_number:])):
+        raise EarpyError("it has a header and no coefficients")
     for number, line in enumerate(lines[header_number:], start=header_number + 1):
         cells = _cells(line, separator)
         if not any(cells) or cells == header or cells[0].startswith("#"):
