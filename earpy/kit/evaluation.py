@@ -4,9 +4,10 @@ import os
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import product
 from queue import SimpleQueue
+from threading import Thread
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -18,7 +19,7 @@ from earpy.kit.player_process import Contender, PlayerProcess, Playing
 from earpy.kit.scenarios import Conditions
 from earpy.kit.scores import AppScore, Evaluation, GroupScore, score
 
-DEFAULT_SEEDS = 5
+DEFAULT_SEEDS = 3
 MOST_WORKERS = 64  # each is a Python with NumPy, and has three descriptors here
 
 
@@ -51,39 +52,38 @@ def play_cases(
     on_run: Callable[[], object] = lambda: None,
 ) -> list[list[Run]]:
     """Each case's runs. The policy's first failure raises PluginFailed."""
-    count = min(workers or len(os.sched_getaffinity(0)), len(cases) * seeds, MOST_WORKERS)
-    idle: SimpleQueue[PlayerProcess] = SimpleQueue()
-    failures: list[PluginFailed] = []
+    places = list(product(range(len(cases)), range(seeds)))
+    waiting = iter(places)  # shared: the next item of a list is taken in one step
+    # Not futures: Ctrl-C can leave one of their locks held, and the command would never end.
+    answers: SimpleQueue[tuple[int, int, Run | Exception]] = SimpleQueue()
 
-    def play_one(case: Case, number: int) -> Run:
-        process = idle.get()
-        try:
-            return process.play(case.playing(number))
-        except PluginFailed as failure:
-            failures.append(PluginFailed(f"{failure} (playing {case.app.name}, {case.scenario}, seed {number + 1})"))
-            interrupt_all()
-            raise failures[0] from None  # the others have only been interrupted
-        finally:
-            idle.put(process)
+    def feed(process: PlayerProcess) -> None:
+        with closing(process):
+            for index, number in waiting:
+                try:
+                    answers.put((index, number, process.play(cases[index].playing(number))))
+                except Exception as error:
+                    answers.put((index, number, error))
+                    return
 
-    def interrupt_all() -> None:
-        for process in processes:
-            process.interrupt()
-
+    runs = {}
     with ExitStack() as stack:
-        processes = [stack.enter_context(closing(PlayerProcess(contender))) for _ in range(count)]
-        for process in processes:
-            idle.put(process)
-        pool = ThreadPoolExecutor(count)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        stack.callback(interrupt_all)
-        futures = [[pool.submit(play_one, case, number) for number in range(seeds)] for case in cases]
-        runs: list[list[Run]] = [[] for _ in cases]
-        for played, row in zip(runs, futures, strict=True):
-            for future in row:
-                played.append(future.result())
-                on_run()
-    return runs
+        for _ in range(min(workers or len(os.sched_getaffinity(0)), len(places), MOST_WORKERS)):
+            process = PlayerProcess(contender)
+            thread = Thread(target=feed, args=[process], daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(process.interrupt)
+        for _ in places:
+            index, number, answer = answers.get()
+            if isinstance(answer, PluginFailed):
+                case = cases[index]
+                raise PluginFailed(f"{answer} (playing {case.app.name}, {case.scenario}, seed {number + 1})")
+            if isinstance(answer, Exception):
+                raise answer
+            runs[index, number] = answer
+            on_run()
+    return [[runs[index, number] for number in range(seeds)] for index in range(len(cases))]
 
 
 def summarise(

@@ -1,5 +1,6 @@
 """What an evaluation found: for each app, for each sweep and scenario, and over all."""
 
+import os
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -49,9 +50,11 @@ class Evaluation(Score, frozen=True, kw_only=True):
 
     def label(self, group: GroupScore) -> str:
         """What tells it from the other groups."""
-        if len({each.sweep for each in self.groups}) == 1:
+        sweeps = {str(each.sweep) for each in self.groups}
+        if len(sweeps) == 1:
             return group.scenario
-        return f"{group.sweep}" + f", {group.scenario}" * (len(self.conditions) > 1)
+        shared_folder = os.path.commonprefix(list(sweeps)).rpartition("/")[0]  # noqa: RUF071
+        return str(group.sweep).removeprefix(f"{shared_folder}/") + f", {group.scenario}" * (len(self.conditions) > 1)
 
 
 def mean_or_none(values: Sequence[float]) -> float | None:
