@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 import msgspec
 
-from benchmarks import applications, calls, crashes, daemon, engine, first_change, startup
+from benchmarks import applications, calls, crashes, daemon, engine, first_change, live_saving, policies, startup
 from benchmarks.machine import describe_machine
 from benchmarks.results import Result, render
+from benchmarks.sweep_sets import PATTERN
 from benchmarks.workbench import Workbench
 from earpy.cli.common import Command
 
@@ -20,7 +21,10 @@ BENCHMARKS = {
     "applications": applications,
     "daemon": daemon,
     "crashes": crashes,
+    "policies": policies,
+    "live-saving": live_saving,
 }
+DATA_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def title(name: str) -> str:
@@ -43,9 +47,19 @@ def title(name: str) -> str:
     "--pairs",
     type=click.IntRange(min=2),
     metavar="N",
-    help="How often each compared run is repeated. For crashes, the trials. Not used by engine or daemon.",
+    help="How often each compared run is repeated: for crashes, trials; for policies, seeds. Not for engine or daemon.",
 )
-def main(name: str | None, quick: bool, as_json: bool, ear_prefix: Path | None, rounds: int | None) -> None:
+@click.option(
+    "--data",
+    "data_folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=DATA_FOLDER,
+    metavar="DIR",
+    help=f"For policies: the folder that holds {PATTERN}. Default: ../shared/data, from the clone.",
+)
+def main(
+    name: str | None, quick: bool, as_json: bool, ear_prefix: Path | None, rounds: int | None, data_folder: Path
+) -> None:
     """Run one benchmark, with the mpicc and mpirun on PATH, or list them all. A missed target is not an error."""
     if name is None:
         titles = {name: title(name) for name in BENCHMARKS}
@@ -55,7 +69,8 @@ def main(name: str | None, quick: bool, as_json: bool, ear_prefix: Path | None, 
     machine = describe_machine()
     with tempfile.TemporaryDirectory(prefix="earpy-benchmark-") as folder:
         workbench = Workbench(Path(folder), quick, ear_prefix, rounds)
-        figures = list(BENCHMARKS[name].measure(workbench))
+        inputs = [data_folder] if name == "policies" else []
+        figures = list(BENCHMARKS[name].measure(workbench, *inputs))
     result = Result(name, title(name), quick, machine, figures, workbench.notes)
     click.echo(msgspec.json.format(msgspec.json.encode(result)) if as_json else render(result))
 
