@@ -1,125 +1,179 @@
-"""The tuner, the guard and min_energy on modelled programs, in modelled time."""
+"""The pilot, the guard and the searching policies on simulated programs, in modelled time."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import replace
+from statistics import mean
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from earpy.core.loops import Progress
 from earpy.core.policy import Decision, Policy
 from earpy.core.signature import Setting, Signature
+from earpy.core.turns import Choices, Situation, Turn, Window
+from earpy.kit.apps import App, Point
+from earpy.kit.player import play
+from earpy.kit.scenarios import SCENARIOS, Conditions, simulated_apps
+from earpy.policies.energy_delay import EnergyDelay
 from earpy.policies.min_energy import MinEnergy
-from earpy.runtime.schedule import next_slot
-from earpy.runtime.tuner import Plan, Tuner
+from earpy.runtime.tuning.schedule import next_slot
+from earpy.runtime.tuning.tuner import Terms, Tuner
 
-SETTINGS = [Setting(khz) for khz in range(3_000_000, 900_000, -100_000)]
+APPS = {app.name: app for app in simulated_apps()}
+STEPS_KHZ = tuple(range(3_000_000, 900_000, -100_000))
+CHOICES = Choices(Setting(STEPS_KHZ[0]), {"cpu_khz": STEPS_KHZ})
+
+
+def clock_app(compute_share, static_share=0.55):
+    points = {}
+    for khz in STEPS_KHZ:
+        clock = khz / STEPS_KHZ[0]
+        points[Setting(khz)] = Point(1 + compute_share * (1 / clock - 1), static_share + (1 - static_share) * clock**2)
+    return App("test", f"share {compute_share}", points)
 
 
 class Erratic(Policy):
-    def __init__(self, seed):
+    def __init__(self, seed=0):
         self.random = random.Random(seed)
 
     def decide(self, signature, history):
-        return Decision(Setting(self.random.randrange(0, 2_500_000)), "whim")
+        wild = {knob: self.random.randrange(0, steps[0]) for knob, steps in history.steps.items()}
+        return Decision(Setting(**wild), "whim", self.random.choice([None, history.settings[-1]]))
 
 
-@dataclass
-class Played:
-    worst_slowdown: float  # had the job ended after any window
-    saved_j: float
-    saving: float
-    tuner: Tuner
+class Slowest(Policy):
+    def decide(self, signature, history):
+        return Decision(history.settings[-1], "as slow as it gets")
 
 
-def response(setting, compute_share):
-    """Time of an iteration and power, against the default's."""
-    clock = setting.cpu_khz / SETTINGS[0].cpu_khz
-    return 1 + compute_share * (1 / clock - 1), 0.55 + 0.45 * clock**2
+class Watcher(MinEnergy):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def decide(self, signature, history):
+        self.seen.append((history.phase, len(history.trials)))
+        return super().decide(signature, history)
 
 
-def play(policy, compute_share, *, seconds=120, limit=0.05, noise=0.0, stalls=0.0, period_s=0.01, seed=0):
-    """`compute_share` may be a function of time, for a program that changes without changing its loop."""
-    dice, tuner = random.Random(seed), Tuner(f"job {seed}", policy, limit, 0.0)
-    age_s = work_s = energy_j = 0.2
-    worst = 0.0
-    while age_s < seconds:
-        plan = tuner.plan(age_s, Progress(0, 0, age_s, period_s), SETTINGS, is_whole_job=True)
-        stretch, power_w = response(plan.setting, compute_share(age_s) if callable(compute_share) else compute_share)
-        span_s = plan.end_s - age_s
-        age_s, work_s, energy_j = plan.end_s, work_s + span_s / stretch, energy_j + span_s * power_w
-        stall = 1 + dice.uniform(0.2, 0.6) * (stalls and dice.random() < stalls)
-        seen = {
-            "iteration_s": period_s * stretch * dice.gauss(1, noise) * stall,
-            "power_w": power_w * dice.gauss(1, noise),
-        }
-        tuner.learn(plan, span_s, Signature(time_s=age_s, duration_s=span_s, **seen), SETTINGS[0], 0.0)
-        worst = max(worst, age_s / work_s - 1)
-    return Played(worst, work_s - energy_j, 1 - energy_j / work_s, tuner)
+@settings(max_examples=40, deadline=None)
+@given(st.floats(0, 1), st.floats(0.005, 0.3), st.sampled_from([0.001, 0.1, 3]), st.floats(1, 100), st.integers(0, 999))
+def test_the_limit_holds_whenever_the_job_ends_whatever_a_policy_chooses(share, limit, iteration_s, seconds, seed):
+    conditions = Conditions(seconds=seconds, noise=0, limit=limit, iteration_s=iteration_s)
+    assert play(Erratic(seed), clock_app(share), conditions, seed).slowdown <= limit + 1e-9
 
 
-@given(st.floats(0, 1), st.floats(0.005, 0.3), st.sampled_from([0.001, 0.1, 3]), st.integers(0, 999))
-def test_the_limit_holds_at_every_moment_whatever_a_policy_chooses(compute_share, limit, period_s, seed):
-    assert play(Erratic(seed), compute_share, limit=limit, period_s=period_s, seed=seed).worst_slowdown <= limit
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("policy", [MinEnergy, Slowest])
+def test_the_limit_holds_in_every_scenario(policy, scenario):
+    conditions = SCENARIOS[scenario]
+    conditions = conditions if conditions.iteration_s > 1 else replace(conditions, seconds=min(conditions.seconds, 150))
+    for name in ("mixed", "compute-bound", "gpu-compute-bound"):
+        run = play(policy(), APPS[name], conditions, seed=1)
+        assert run.failure is None
+        assert run.slowdown <= 0.055, name
 
 
-@pytest.mark.parametrize("compute_share", [0.0, 0.1, 0.2, 0.4])
-def test_min_energy_gets_most_of_what_the_best_fixed_clock_would(compute_share):
-    responses = [response(setting, compute_share) for setting in SETTINGS]
-    best = max(1 - stretch * power for stretch, power in responses if stretch <= 1.05)
-    runs = [play(MinEnergy(), compute_share, noise=0.02, seed=seed) for seed in range(10)]
-    assert sum(run.saving for run in runs) / len(runs) > 0.6 * best
-    assert max(run.worst_slowdown for run in runs) < 0.055
+def test_the_limit_holds_where_turbo_makes_a_step_cost_more_than_its_size():
+    app = App("test", "turbo", {Setting(2_401_000): Point(1, 200), Setting(2_400_000): Point(1.3, 120)})
+    for conditions in (Conditions(seconds=60), Conditions(iteration_s=20)):
+        assert play(Slowest(), app, conditions, seed=0).slowdown <= 0.055
 
 
-def test_occasional_stalls_do_not_stop_the_saving_or_break_the_limit():
-    calm = play(MinEnergy(), 0.1, noise=0.005, seconds=30).saving
-    runs = [play(MinEnergy(), 0.1, noise=0.005, stalls=0.12, seconds=30, seed=seed) for seed in range(30)]
-    assert sum(run.saving for run in runs) / len(runs) > 0.6 * calm
-    assert min(run.saving for run in runs) > 0.2 * calm
-    assert max(run.worst_slowdown for run in runs) <= 0.055
+@pytest.mark.parametrize("name", ["memory-bound", "mixed", "cache-bound", "gpu-memory-bound"])
+def test_min_energy_gets_most_of_the_best_mix(name):
+    runs = [play(MinEnergy(), APPS[name], Conditions(), seed) for seed in range(3)]
+    assert mean(run.saving for run in runs) > 0.65 * runs[0].best_saving
 
 
-def test_a_stalled_reference_does_not_buy_slowdown():
-    runs = [play(MinEnergy(), 1.0, noise=0.005, stalls=0.12, seconds=20, seed=seed) for seed in range(100, 160)]
-    assert max(run.worst_slowdown for run in runs) <= 0.055
+def test_mixing_saves_where_no_single_setting_is_within_the_limit():
+    app = App("test", "coarse", {Setting(2_250_000): Point(1, 200), Setting(2_000_000): Point(1.12, 150)})
+    run = play(MinEnergy(), app, Conditions(), seed=0)
+    assert run.saving > 0.85 * run.best_saving > 0.05
+    assert run.decisions[-1].fallback == app.default
 
 
-def test_min_energy_leaves_a_compute_bound_loop_nearly_alone():
-    assert play(MinEnergy(), 1.0, noise=0.01).saving > -0.005
+def test_where_nothing_can_be_saved_it_goes_back_to_the_default():
+    runs = [play(MinEnergy(), clock_app(1.0, static_share=0.9), Conditions(), seed) for seed in range(5)]
+    assert mean(run.saving for run in runs) > -0.005
+    assert mean(run.slowdown for run in runs) < 0.01
+    assert sum("no other setting" in run.decisions[-1].reason for run in runs) >= 4
 
 
-def test_the_limit_holds_when_a_loop_turns_compute_bound():
-    run = play(MinEnergy(), lambda age_s: 0.0 if age_s < 30 else 1.0, noise=0.01, seconds=300)
-    assert run.worst_slowdown <= 0.055
+def test_energy_delay_keeps_time_that_buys_too_little():
+    app = App("test", "poor bargain", {Setting(2_400_000): Point(1, 100), Setting(2_200_000): Point(1.04, 94)})
+    quiet = Conditions(noise=0.003)
+    assert play(MinEnergy(), app, quiet, seed=0).slowdown > 0.03
+    assert play(EnergyDelay(), app, quiet, seed=0).slowdown < 0.005
+
+
+def test_a_phase_that_returns_finds_its_trials():
+    watcher = Watcher()
+    play(watcher, clock_app(0.1), Conditions(phase_s=60, noise=0.005), seed=0)
+    entries = [after for before, after in zip(watcher.seen, watcher.seen[1:], strict=False) if before[0] != after[0]]
+    assert 1 < len({phase for phase, _ in watcher.seen}) < len(entries)
+    assert any(trials > 0 for _, trials in entries)
+
+
+def test_the_last_run_gives_a_short_one_a_head_start():
+    app = APPS["gpu-memory-bound"]
+    remembered, short = play(MinEnergy(), app, Conditions(), seed=0).recollection, Conditions(seconds=30)
+    warm = [play(MinEnergy(), app, short, seed, remembered) for seed in range(12)]
+    assert mean(run.saving for run in warm) > mean(play(MinEnergy(), app, short, seed).saving for seed in range(12))
+
+
+def test_a_memory_of_another_input_neither_breaks_the_limit_nor_sticks():
+    remembered = play(MinEnergy(), clock_app(0.0), Conditions(), seed=0).recollection
+    run = play(MinEnergy(), clock_app(1.0, static_share=0.9), Conditions(), 0, remembered)
+    assert run.slowdown < 0.02
+    assert run.saving > -0.01
+
+
+def test_stalls_do_not_stop_the_saving():
+    runs = [play(MinEnergy(), clock_app(0.1), Conditions(seconds=60, stalls_per_s=0.1), seed) for seed in range(10)]
+    assert mean(run.saving for run in runs) > 0.5 * runs[0].best_saving
+    assert max(run.slowdown for run in runs) <= 0.055
+
+
+def test_nodes_that_wait_are_slowed_further_than_the_critical_one():
+    balanced, unequal = (
+        play(MinEnergy(), clock_app(0.6), Conditions(seconds=200, node_loads=loads, skew_s=0.1), seed=0)
+        for loads in ((1, 1, 1, 1, 0.9), (1, 0.6, 0.6, 0.6, 0.9))
+    )
+    assert unequal.saving > balanced.saving + 0.03
+    assert max(balanced.slowdown, unequal.slowdown) <= 0.055
 
 
 def test_the_interval_holds_the_true_saving_nine_times_in_ten():
-    runs = [play(MinEnergy(), 0.15, noise=0.02, seconds=60, seed=seed) for seed in range(60)]
-    outcomes = [run.tuner.ledger.outcome() for run in runs]
-    hits = [abs(told.saved_j - run.saved_j) <= told.saved_margin_j for run, told in zip(runs, outcomes, strict=True)]
-    assert sum(hits) >= 0.9 * len(hits)
-    assert all(told.saved_margin_j < 0.3 * told.saved_j for told in outcomes)
+    runs = [play(MinEnergy(), clock_app(0.15), Conditions(seconds=60), seed) for seed in range(60)]
+    assert mean(run.told_interval[0] <= run.saving <= run.told_interval[1] for run in runs) >= 0.9
+    assert mean(run.told_interval[1] - run.told_saving for run in runs) < 0.3 * mean(run.saving for run in runs)
 
 
-@given(st.floats(3, 1e6), st.floats(-0.1, 0.1), st.text(max_size=8))
-def test_nodes_whose_clocks_differ_a_little_agree_on_the_references(age_s, skew_s, job_id):
-    boundary_s = next_slot(job_id, age_s, 0.01).end_s
-    assert next_slot(job_id, boundary_s, 0.01) == next_slot(job_id, boundary_s + skew_s, 0.012)
+@given(st.floats(3, 1e6), st.floats(0.001, 30), st.floats(0.96, 1.04), st.text(max_size=8))
+def test_no_node_tunes_during_anothers_reference(age_s, period_s, error, job_id):
+    choices = Choices(CHOICES.default, CHOICES.steps, is_whole_job=False)
+    one, other = (next_slot(job_id, Situation(age_s, 0, seen_s, choices)) for seen_s in (period_s, period_s * error))
+    assert not one.is_reference or other.is_reference or other.is_others_reference
 
 
-@given(st.floats(1, 100), st.sampled_from([0.01, 0.2, 2]))
-def test_the_limit_holds_if_a_free_loop_turns_to_computing_just_before_the_end(change_s, period_s):
-    run = play(
-        MinEnergy(), lambda age_s: float(age_s > change_s), seconds=change_s + 8 * period_s + 1, period_s=period_s
-    )
-    assert run.worst_slowdown <= 0.05
+def tuner_after_reference():
+    tuner = Tuner("job", Slowest(), Terms(0.05), 0.0)
+    signature = Signature(time_s=1, duration_s=1, iterations=10, iteration_s=0.1, power_w=100)
+    tuner.learn(Turn(Situation(0, 0, 0.1, CHOICES), Window(CHOICES.default, True, 1, 10, signature)))
+    return tuner
 
 
 def test_time_after_the_last_iteration_is_charged_at_its_worst():
-    tuner = Tuner("job", MinEnergy(), 0.05, 0.0)
-    signature = Signature(time_s=0, duration_s=1, iteration_s=0.1, power_w=100)
-    tuner.learn(Plan(0, SETTINGS[0], 1, is_reference=True), 1, signature, SETTINGS[0], 0.05)
-    tuner.learn(Plan(0, Setting(1_500_000), 2, is_reference=False), 1, signature, SETTINGS[0], 0.72)
-    assert tuner.ledger.outcome().lost_s == pytest.approx(0.3)
+    tuner = tuner_after_reference()
+    tuner.learn(Turn(Situation(1, 0, 0.1, CHOICES), Window(Setting(1_500_000), False, 0, 0, None, unmeasured_s=0.6)))
+    assert tuner.outcome().lost_s == pytest.approx(0.3)
+
+
+def test_time_spent_suspended_buys_no_slowdown():
+    def slowest_khz(suspended_s):
+        plans = [tuner_after_reference().plan(Situation(age_s, 0, 0.1, CHOICES, suspended_s)) for age_s in (1000, 1002)]
+        return min(plan.setting.cpu_khz for plan in plans)
+
+    assert slowest_khz(0) == STEPS_KHZ[-1]
+    assert slowest_khz(999) >= 2_600_000

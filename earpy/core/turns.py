@@ -31,6 +31,7 @@ class Window(msgspec.Struct, frozen=True):
     iterations: float
     signature: Signature | None  # of the part after the change had settled; None if that could not be measured
     unmeasured_s: float = 0.0  # at this setting, with no progress to show for it
+    carried_s: float = 0.0  # the start of the span, which still ran at the setting before
 
 
 class Turn(msgspec.Struct, frozen=True):

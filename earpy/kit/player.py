@@ -11,14 +11,15 @@ from earpy.core.signature import Setting, Signature
 from earpy.core.turns import Choices, Turn
 from earpy.kit.apps import App
 from earpy.kit.scenarios import Conditions
+from earpy.kit.slow_meter import SlowMeter
 from earpy.kit.world import Node, World
 from earpy.runtime.power import WindowPower
+from earpy.runtime.tuning.job_saving import job_saving
 from earpy.runtime.tuning.pilot import Pilot
 from earpy.runtime.tuning.tuner import Terms, Tuner, terms_for
 
 USUAL_LIMIT = 0.05  # for the best saving, where the policy has no limit
 LOOP_FOUND_S, LOOP_FOUND_ITERATIONS = 0.3, 3
-FAST_SHARE = 0.7  # of the node's power that RAPL and the GPUs' counters see
 
 
 class Run(NamedTuple):
@@ -48,7 +49,8 @@ class ModelledRig:
 
     def __init__(self, world: World, node: Node, skew_s: float) -> None:
         self._world, self._node, self.skew_s = world, node, skew_s
-        self._power = WindowPower() if world.conditions.meter_lag_s else None
+        self._meter = SlowMeter(world, node) if world.conditions.meter_lag_s else None
+        self._power = self._meter and WindowPower()
         self._choices = Choices(world.app.default, world.app.steps, len(world.nodes) == 1)
         self.failure: str | None = None
         self.decisions: list[Decision] = []
@@ -63,20 +65,11 @@ class ModelledRig:
         return Progress(0, seen.iterations, seen.time_s + self.skew_s, seen.period_s) if self.skew_s else seen
 
     def snapshot(self, progress: Progress | None) -> Look:
-        world, node, totals = self._world, self._node, None
-        if self._power:
-            totals = EnergyTotals(
-                quality="simulated",
-                source="model",
-                covered_s=world.now_s,
-                total_j=world.metered_j(node),
-                cpu_j=FAST_SHARE * node.shown_j if world.conditions.has_fast_counters else None,
-                dram_j=None,
-                gpu_j=None,
-                lag_s=world.conditions.meter_lag_s + 1,
-            )
+        totals = None
+        if self._meter and self._power:
+            totals = self._meter.totals()
             self._power.add(self.now_s(), totals)
-        return Look(self.now_s(), progress, node.shown_j, node.waited_s, totals)
+        return Look(self.now_s(), progress, self._node.shown_j, self._node.waited_s, totals)
 
     def refresh(self, start: Look, progress: Progress) -> Look:
         return self.snapshot(progress)
@@ -145,17 +138,17 @@ def play(policy: Policy, app: App, conditions: Conditions, seed: int, remembered
     fly(world, rigs, tuners)
 
     outcomes = [tuner.outcome() for tuner in tuners]
-    saved_j, margin_j = sum(each.saved_j for each in outcomes), sum(each.saved_margin_j or 0 for each in outcomes)
-    shown_j = sum(node.shown_j for node in world.nodes)
-    low, told, high = (joules / (shown_j + joules) for joules in (saved_j - margin_j, saved_j, saved_j + margin_j))
+    untuned_w = sum(node.shown_j for node in world.nodes[len(tuners) :]) / world.now_s
+    lost_s = max((outcome.lost_s for outcome in outcomes), default=0.0)
+    told = job_saving(outcomes, sum(node.shown_j for node in world.nodes), untuned_w, lost_s)
     limit = USUAL_LIMIT if terms is None or terms.limit is None else terms.limit
     return Run(
-        saving=1 - world.energy_j / world.default_energy_j,
+        saving=round(1 - world.energy_j / world.default_energy_j, 12),
         slowdown=world.now_s / world.work_s - 1,
         best_saving=app.best_saving(limit, conditions.host_power_w),
         limit=limit,
-        told_saving=told,
-        told_interval=(low - 1e-9, high + 1e-9),
+        told_saving=told.saving or 0.0,
+        told_interval=told.interval,
         failure=next((rig.failure for rig in rigs if rig.failure), None),
         decisions=rigs[0].decisions,
         recollection=tuners[0].recollection() if tuners else [],

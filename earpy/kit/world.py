@@ -12,7 +12,6 @@ from earpy.kit.scenarios import Conditions
 
 PACES = (1.0, 0.7, 1.4, 0.9)  # of the compute-bound phases; the first looks like the program's own at the default
 LONGEST_STALL_S = 0.3
-METER_PERIOD_S = 1.0
 
 
 class Effect(NamedTuple):
@@ -24,7 +23,7 @@ class Node:
     def __init__(self, load: float, setting: Setting) -> None:
         self.load, self.setting = load, setting
         self.shown_j = self.waited_s = 0.0
-        self.past: list[tuple[float, float]] = [(-1e3, 0.0)]  # time and shown_j, for a meter that lags
+        self.past: list[tuple[float, float]] = [(0.0, 0.0)]  # time and shown_j, for a meter that lags
 
 
 class World:
@@ -41,8 +40,6 @@ class World:
         while conditions.phase_s and sum(self._phase_ends_s[-1:]) < conditions.seconds:
             self._phase_ends_s.append(sum(self._phase_ends_s[-1:]) + conditions.phase_s * dice.uniform(0.5, 1.5))
         self._default_w = self.effect(app.default, False).power_w
-        for node in self.nodes:
-            node.past = [(-1e3, -1e3 * self._default_w), (0.0, 0.0)]
 
     @property
     def is_done(self) -> bool:
@@ -73,12 +70,6 @@ class World:
     def switch(self, node: Node, setting: Setting) -> None:
         if setting != node.setting:
             node.setting, self._still_until_s = setting, max(self._still_until_s, self.now_s + self.conditions.switch_s)
-
-    def metered_j(self, node: Node) -> float:
-        time_s = math.floor((self.now_s - self.conditions.meter_lag_s) / METER_PERIOD_S) * METER_PERIOD_S
-        index = bisect(node.past, (time_s, math.inf))
-        (before_s, before_j), (after_s, after_j) = node.past[index - 1], node.past[index]
-        return before_j + (after_j - before_j) * (time_s - before_s) / (after_s - before_s)
 
     def run_until(self, time_s: float) -> None:
         while self.now_s < time_s - 1e-12 and not self.is_done:

@@ -34,9 +34,10 @@ SERVES: dict[str, set[Resource]] = {
 
 
 class Prior(NamedTuple):
-    """Standard deviations, but for the slope."""
+    """Standard deviations, but for the first two."""
 
     slope: float
+    curve: float  # of the depth's square: time grows ever faster, and power falls ever less
     slope_error: float
     bend: float  # the slope's change over a depth of 1
     roughness: float  # the value's
@@ -45,8 +46,8 @@ class Prior(NamedTuple):
     interaction: float
 
 
-TIME = Prior(0.25, 0.35, 1.0, 0.03, 0.012, 0.003, 0.3)
-POWER = Prior(-0.7, 0.6, 1.0, 0.06, 0.05, 0.004, 0.3)
+TIME = Prior(0.25, 0.15, 0.35, 0.5, 0.03, 0.012, 0.003, 0.3)
+POWER = Prior(-0.7, 0.15, 0.6, 0.6, 0.06, 0.05, 0.004, 0.3)
 NEEDED_SLOPE, UNNEEDED_SLOPE = 0.6, 0.05
 
 
@@ -128,9 +129,11 @@ class Response:
         keys = depths @ np.sqrt(np.arange(2, 2 + depths.shape[1]))
         is_same, changed = keys[:count, None] == keys, np.count_nonzero(depths, axis=1)
 
+        squares = (np.minimum(depths, 1.0) * depths).sum(axis=1)
+
         def fit(prior: Prior, slopes: Vector, seen: Vector, variance: Vector) -> tuple[Vector, Vector]:
             weighted, own = described @ covariance(prior, depths.shape[1]), (prior.own * changed) ** 2
-            kernel, expected = weighted[:count] @ described.T + is_same * own, depths @ slopes
+            kernel, expected = weighted[:count] @ described.T + is_same * own, depths @ slopes + prior.curve * squares
             gains = np.linalg.solve(kernel[:, :count] + self._shared + np.diag(variance), kernel[:, count:])
             spread = (weighted * described).sum(axis=1)[count:] + own[count:] - (gains * kernel[:, count:]).sum(axis=0)
             return np.exp(expected[count:] + (seen - expected[:count]) @ gains), np.sqrt(np.maximum(spread, 0))

@@ -13,12 +13,14 @@ from earpy.core.signature import Setting, Signature
 from earpy.models.mix import Vector, best_mix
 from earpy.models.online import Response
 
-OPTIMISM = 1.2  # standard errors
+OPTIMISM, CAUTION = 0.9, 0.5  # standard errors
+SAFE_SHARE = 0.9  # of the limit
 LEAST_GAIN = 0.005  # a hope smaller than this is not worth leaving the default for
 LEAST_IMPROVEMENT = 0.002  # or changing the choice
 SURE_ERROR = 0.015
-PATIENCE, LONGEST_PATIENCE = 0.1, 12  # a choice stands for this share of the phase's windows so far
+PATIENCE, LONGEST_PATIENCE = 0.15, 24  # a choice stands for this share of the phase's windows so far
 MOST_STEPS = 24
+STRIDE = 0.2
 REMEMBERED_PHASES = 64
 
 
@@ -26,20 +28,26 @@ class Choice(NamedTuple):
     decision: Decision
     default: Setting
     windows: int  # of this phase, when it was made
-    stands_for: int
+    is_sure: bool
 
 
-def thinned(steps: tuple[int, ...], default: int) -> list[int]:
-    slower = [step for step in steps if step < default]
-    return [default, *slower[:: -(-len(slower) // MOST_STEPS) or 1]]
+def within_reach(knob: str, history: History) -> list[int]:
+    """A deep probe would wait long for the guard, so each goes at most a stride beyond the deepest so far."""
+    default = getattr(history.default, knob)
+    deepest = min((getattr(trial.setting, knob) for trial in (*history.trials, *history.remembered)), default=default)
+    slower = [step for step in history.steps[knob] if step < default]
+    slower = slower[:: -(-len(slower) // MOST_STEPS) or 1]
+    reached = sum(step >= deepest for step in slower)
+    return [default, *slower[: max(sum(step >= deepest * (1 - STRIDE) for step in slower), reached + 1)]]
 
 
 def candidates(history: History, anchors: list[Setting]) -> list[Setting]:
     """The default first; then what was tried, and each knob's steps with the others as in an anchor."""
     settings = [history.default, *anchors, *(trial.setting for trial in (*history.trials, *history.remembered))]
-    for knob, steps in history.steps.items():
+    for knob in history.steps:
+        steps = within_reach(knob, history)
         for anchor in {anchor.replace(**{knob: None}): None for anchor in (history.default, *anchors)}:
-            settings += [anchor.replace(**{knob: step}) for step in thinned(steps, getattr(history.default, knob))]
+            settings += [anchor.replace(**{knob: step}) for step in steps]
     return list(dict.fromkeys(settings))
 
 
@@ -61,11 +69,12 @@ class Search(Policy):
         last = self._choices.get(history.phase)
         if last and last.default != history.default:
             last = None
-        if last and history.trials and windows < last.windows + last.stands_for:
-            return last.decision
+        if last and history.trials and windows < last.windows + min(PATIENCE * last.windows, LONGEST_PATIENCE):
+            awaits_probe = signature.setting != last.decision.setting
+            if last.is_sure or awaits_probe:
+                return last.decision
         decision, is_sure = self._choose(signature, history, last.decision if last else None)
-        stands_for = min(int(PATIENCE * windows), LONGEST_PATIENCE) if is_sure else 1
-        self._choices[history.phase] = Choice(decision, history.default, windows, stands_for)
+        self._choices[history.phase] = Choice(decision, history.default, windows, is_sure)
         return decision
 
     def _choose(self, signature: Signature, history: History, last: Decision | None) -> tuple[Decision, bool]:
@@ -82,22 +91,26 @@ class Search(Policy):
         if hope.cost > 1 - LEAST_GAIN:
             return Decision(default, f"no other setting lowers {self.aim} within the {history.limit:.1%} limit"), True
 
-        chosen = [hope.slow, hope.fast]
+        # Time is priced at what more of it would save. The fallback must be safe, so that a budget builds up.
+        hoped, likely = cost + hope.price * time, self.cost(expected.time, expected.power)
+        likely += min(best_mix(expected.time, likely, longest).price, hope.price) * expected.time
+        is_safe = expected.time * (1 + CAUTION * expected.time_error) <= 1 + SAFE_SHARE * history.limit
         if anchors:
-            kept = [settings.index(anchor) for anchor in anchors]
-            if time[kept].min() <= longest and best_mix(time[kept], cost[kept], longest).cost < (
-                hope.cost + LEAST_IMPROVEMENT
-            ):
-                chosen = kept
+            hoped[settings.index(anchors[0])] -= LEAST_IMPROVEMENT
+            likely[settings.index(anchors[1])] -= LEAST_IMPROVEMENT
+        errors = np.hypot(expected.time_error, expected.power_error)
+        if hope.price and errors[hope.fast] <= max(errors[hope.slow], SURE_ERROR):
+            hoped[time <= longest] = np.inf
+        chosen = [int(hoped.argmin()), int(np.where(is_safe, likely, np.inf).argmin())]
         slow, fast = (settings[index] for index in chosen)
-        # A probe that the limit does not allow yet is better made shallower, by the guard, than put off.
+        # A first probe that the limit does not allow yet is better made shallower, by the guard, than put off.
         fallback = fast if fast != slow and history.trials else None
-        if np.hypot(expected.time_error, expected.power_error)[chosen].max() > SURE_ERROR:
+        if errors[chosen].max() > SURE_ERROR:
             return Decision(slow, f"trying {slow.describe(default)}", fallback), False
         time = expected.time[chosen]
-        mix = best_mix(time, self.cost(time, expected.power[chosen]), max(longest, time.min()))
+        mix = best_mix(time, self.cost(time, expected.power[chosen]), longest)
         reason = f"expects {1 - mix.cost:.1%} less {self.aim}, {mix.time - 1:.1%} slower"
-        return Decision(slow, reason + (f", mixed with {fast.describe(default)}" if fallback else ""), fallback), True
+        return Decision(slow, reason, fallback), True
 
     def _remembered_best(self, history: History) -> Setting | None:
         if not history.remembered:

@@ -11,6 +11,7 @@ DEFAULT = Setting()  # settings are kept as their differences from the default, 
 ASSUMED_NOISE, ASSUMED_WINDOWS = 0.025, 2.0
 NOISE_WINDOWS = 60
 LEAST_SURPRISE, SURPRISE_ERRORS = 0.06, 4.0
+STALL_ERRORS = 1.5
 DRIFT_ERRORS, DRIFT_MEMORY = 3.5, 0.85
 MOST_EVIDENCE_S = 200.0  # older windows fade
 MOST_SETTINGS = 48
@@ -41,10 +42,11 @@ class Noise:
         self.time, self.energy, self.windows = ASSUMED_NOISE**2, 2 * ASSUMED_NOISE**2, ASSUMED_WINDOWS
 
     def add(self, time: float, energy: float, per_second: float) -> None:
-        """Residuals, and their variance in units of a one-second window's. A stall counts as a large one, no more."""
+        """Residuals, and their variance in units of a one-second window's. A stall is booked apart, so it counts little."""
+        most = (STALL_ERRORS if time > 0 and self.is_surprise(time, 0.0, per_second) else SURPRISE_ERRORS) ** 2
         self.windows = min(self.windows + 1, NOISE_WINDOWS)
-        self.time += (min(time**2 / per_second, SURPRISE_ERRORS**2 * self.time) - self.time) / self.windows
-        self.energy += (min(energy**2 / per_second, SURPRISE_ERRORS**2 * self.energy) - self.energy) / self.windows
+        self.time += (min(time**2 / per_second, most * self.time) - self.time) / self.windows
+        self.energy += (min(energy**2 / per_second, most * self.energy) - self.energy) / self.windows
         self.time, self.energy = max(self.time, 1e-8), max(self.energy, 1e-8)
 
     def is_surprise(self, time: float, energy: float, per_second: float) -> bool:

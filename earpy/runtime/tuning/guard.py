@@ -1,10 +1,13 @@
 """Holds the slowdown limit, whatever a policy chooses, and whenever the job ends."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from earpy.core.policy import Decision
 from earpy.core.signature import KNOBS, Setting
 from earpy.core.turns import Choices
+
+OTHERS_RESERVE = 0.4  # of a window: what a mix leaves unspent, for nodes that wait and can slow down for free
 
 
 def knob_speed(knob: str, value: int, default: int) -> float:
@@ -12,6 +15,7 @@ def knob_speed(knob: str, value: int, default: int) -> float:
     return min(value / default, 1.0) ** (2 if KNOBS[knob].is_power_limit else 1)
 
 
+@lru_cache(256)
 def least_speed(setting: Setting, default: Setting) -> float:
     return min(knob_speed(knob, getattr(setting, knob), value) for knob, value in default.values().items())
 
@@ -39,9 +43,11 @@ def guard(decision: Decision, choices: Choices, loss: float, worst_loss: Callabl
     Whatever the loop did so far, the program may turn to pure computing at once, so each is judged at its worst.
     """
     last = decision.fallback or decision.setting
-    for setting in (decision.setting, last):
-        if worst_loss(setting) <= loss:
-            return setting
+    reserve = OTHERS_RESERVE if decision.fallback and not choices.is_whole_job else 0.0
+    if worst_loss(decision.setting) + reserve <= loss:
+        return decision.setting
+    if last == choices.default or worst_loss(last) <= loss:
+        return last
     values = {}
     for knob, steps in choices.steps.items():
         default, wanted = getattr(choices.default, knob), getattr(last, knob)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from earpy.core.signature import Setting, Signature
@@ -10,6 +11,7 @@ from earpy.core.turns import Turn
 from earpy.runtime.tuning.evidence import DEFAULT, Phase, Sample, sample_of
 from earpy.runtime.tuning.guard import least_speed
 from earpy.runtime.tuning.ledger import Entry, Ledger, Level
+from earpy.runtime.tuning.schedule import LONG_WINDOW_S
 
 REMEMBERED_PHASES = 8
 MOST_DOUBTS = 2  # then a reference must say what has changed
@@ -23,6 +25,7 @@ class Surprise(NamedTuple):
     worst_loss: float  # that the setting could be to blame for
 
 
+@lru_cache(256)
 def change_of(setting: Setting, default: Setting) -> Setting:
     return Setting(**{knob: value for knob, value in setting.values().items() if value != getattr(default, knob)})
 
@@ -38,6 +41,7 @@ class Phases:
         self._surprises: list[Surprise] = []  # the latest windows, not yet booked
         self._doubts: Counter[Setting] = Counter()
         self._odd_references: list[Sample] = []
+        self._power_w = 0.0  # of the last window
 
     @property
     def needs_reference(self) -> bool:
@@ -72,7 +76,9 @@ class Phases:
         self._ledger.add_estimate(window.unmeasured_s * worst_loss)
         change = change_of(window.setting, choices.default)
         shown = sample or phase.level(change if change in phase.means else DEFAULT)
-        entry = Entry(time_s, span_s, iterations, span_s * math.exp(shown.energy - shown.time))
+        before_w, self._power_w = self._power_w, math.exp(shown.energy - shown.time)
+        carried_j = window.carried_s * (before_w - self._power_w) if before_w else 0.0
+        entry = Entry(time_s, span_s, iterations, span_s * self._power_w + carried_j)
         if span_s <= 1e-6 or (window.is_reference and not is_sound):
             return
         if sample and not window.is_reference:
@@ -112,7 +118,6 @@ class Phases:
         if alike and alike[-1] is self.known[-1]:
             phase = alike[-1]
             self._believe_repeats(phase)
-            self.book_surprises()
             phase.follow_drift(DEFAULT, sample, noise)
             phase.add(DEFAULT, sample)
         elif alike:
@@ -142,7 +147,6 @@ class Phases:
         """The default runs as before, so a setting that surprised twice really does so."""
         repeated = {odd.change: odd for odd in self._surprises if self._doubts[odd.change] >= MOST_DOUBTS}
         for change, odd in repeated.items():
-            del self._doubts[change]
             if change == DEFAULT:
                 continue
             if phase.is_established(change):
@@ -152,6 +156,7 @@ class Phases:
                     phase.forget(outdated)
             phase.forget(change)
             phase.add(change, odd.sample)
+        self.book_surprises()
         self._doubts = Counter({change: count for change, count in self._doubts.items() if count < MOST_DOUBTS})
 
     def book_surprises(self) -> None:
@@ -159,9 +164,11 @@ class Phases:
         for odd in self._surprises:
             phase = self.known[-1]
             loss = loss_against(phase.level(), odd.entry)
-            if phase.is_established(odd.change):
-                loss = min(loss, odd.worst_loss)
-            self._book(odd, phase, max(loss, phase.loss(odd.change)))
+            is_one_off = phase.tuned_s and self._doubts[odd.change] < MOST_DOUBTS and odd.entry.span_s < LONG_WINDOW_S
+            if phase.is_established(odd.change) or is_one_off or loss < 0:
+                self._book(odd, phase, max(min(loss, odd.worst_loss), phase.loss(odd.change)))
+            else:
+                self._ledger.add(self._loop, odd.entry, Level.of(phase.level()))
         self._surprises.clear()
 
     def _book(self, odd: Surprise, phase: Phase, loss: float) -> None:

@@ -127,10 +127,9 @@ class Pilot(Generic[Snapshot]):
         due_s = OVERDUE_ITERATIONS * last.period_s + OVERDUE_S if goes_on else absent_s
         unmeasured_s = max(now_s - last.time_s - due_s, 0.0)
         span_s, iterations = last.time_s - first.time_s, last.iterations - first.iterations
-        plan = window.plan
-        turn = Turn(
-            window.situation, Window(plan.setting, plan.is_reference, span_s, iterations, signature, unmeasured_s)
-        )
+        plan, carried_s = window.plan, min(max(window.situation.age_s - first.time_s, 0.0), span_s)
+        seen = Window(plan.setting, plan.is_reference, span_s, iterations, signature, unmeasured_s, carried_s)
+        turn = Turn(window.situation, seen)
         self._tuner.learn(turn)
         self._rig.on_turn(turn)
         if goes_on:

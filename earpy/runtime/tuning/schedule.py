@@ -12,14 +12,15 @@ from typing import NamedTuple
 from earpy.core.turns import Situation
 
 SHORTEST_SLOT_S = 0.5
-LEAST_ITERATIONS = 4
-LONGER_SLOTS_FROM_S = (16.0, 64.0)  # each doubles them: a young job must learn fast, an old one cost little
+LEAST_ITERATIONS = 3
+LONGER_SLOTS_FROM_S = (32.0, 64.0)  # each doubles them: a young job must learn fast, an old one cost little
 SHORTEST_CYCLE_SLOTS = 4  # one slot of each cycle is a reference
-LONGER_CYCLES_FROM_SLOT = (16, 64)
+LONGER_CYCLES_FROM_SLOT = (8, 48)
 GRACE_S = 2.5  # on a job's only node, a loop's first window is a reference in any case
 SKEW_S = 0.15  # how far apart the nodes' clocks, and their answers to them, may be
 PERIOD_DOUBT = 1.1  # and their estimates of the period
 LEAST_LAGS = 3
+LONG_WINDOW_S = 4.0  # from here on, one misjudged window matters to the whole run
 
 
 class Slot(NamedTuple):

@@ -15,13 +15,14 @@ from earpy.runtime.tuning.evidence import DEFAULT, sample_of
 from earpy.runtime.tuning.guard import affordable_loss, guard, on_offer
 from earpy.runtime.tuning.ledger import Ledger
 from earpy.runtime.tuning.phases import Phases
-from earpy.runtime.tuning.schedule import LEAST_LAGS, SKEW_S, next_slot
+from earpy.runtime.tuning.schedule import LEAST_LAGS, LONG_WINDOW_S, SKEW_S, next_slot
 
 PROMPT_REFERENCE_S = 0.3  # off the schedule's grid, to reach a decision soon
 PROMPT_REFERENCE_ITERATIONS = 3.2
 PROMPT_SHARE_OF_SLOT = 0.5
 REMEMBERED_LOOPS, REMEMBERED_TRIALS = 8, 12
 LONGEST_REASON = 300
+TURBO_LOSS = 0.2  # turbo hides clock above the top step, which matters in a long first try
 
 
 class Terms(NamedTuple):
@@ -85,7 +86,8 @@ class Tuner:
             if slot.is_reference and age_s < (slot.start_s + slot.end_s) / 2 - SKEW_S:
                 self._quiet_until_s = slot.end_s
                 return Plan(default, slot.end_s - SKEW_S, is_reference=True, settling_s=SKEW_S)
-            if needs_reference or slot.is_others_reference:
+            is_blind = LEAST_LAGS * choices.power_lag_s > slot.end_s - slot.start_s
+            if needs_reference or is_blind or slot.is_others_reference:
                 return Plan(default, slot.end_s)
         elif needs_reference:
             length_s = max(
@@ -146,6 +148,7 @@ class Tuner:
         lost_s = self._ledger.lost_at_most_s() + sum(each.unbooked_loss_s() for each in self._loops.values())
         # The iteration that is running will be measured only with the next window.
         loss = affordable_loss(limit, elapsed_s - situation.period_s, lost_s, span_s + situation.period_s)
+        loss -= TURBO_LOSS * (span_s >= LONG_WINDOW_S and len(loop.known[-1].means) == 1)
         setting = guard(decision, choices, loss, lambda setting: loop.worst_loss(setting, choices.default))
         if setting in (decision.setting, decision.fallback):
             return setting, decision
