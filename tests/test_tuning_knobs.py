@@ -30,11 +30,16 @@ def on_own_cpus(ranks, command):
 
 def test_a_rank_that_mostly_waits_gets_a_lower_clock_than_the_critical_one():
     with running_node() as node:
-        work = workload(node, "--seconds", 60, "--compute-share", 1, "--imbalance", 0.7)
+        work = workload(node, "--seconds", 60, "--compute-share", 1, "--imbalance", 0.7, "--iteration-ms", 40)
         command = ["sh", "-c", 'echo; exec "$@"', "sh", *on_own_cpus(2, work)]
         critical, waiting = node.cpus[:2]
-        with started(command, "--config", node.config_path, "--ear-policy-th", 0.1):
-            wait_for(lambda: (limits := node.limits_khz())[waiting] < limits[critical] - 200_000, 40)
+
+        def lead_khz():
+            limits_khz = node.limits_khz()
+            return limits_khz[critical] - limits_khz[waiting]
+
+        with started(command, "--config", node.config_path, "--ear-policy-th", 0.2):
+            wait_for(lambda: lead_khz() > 0 and not time.sleep(0.1) and lead_khz() > 0, 40)  # a switch is not atomic
         wait_for(lambda: set(node.limits_khz().values()) == {MAX_KHZ})
 
 

@@ -67,10 +67,14 @@ def mean_value(seconds_at: dict[int, float]) -> int:
 def mean_setting(policy: PolicyReport, default: Setting) -> str:
     """Of the knobs that moved, else of the first."""
     tables = {knob: table for knob, table in ({"cpu_khz": policy.seconds_at_khz} | policy.seconds_at).items() if table}
-    knobs = [knob for knob, table in tables.items() if set(table) != {getattr(default, knob)}] or list(tables)[:1]
-    mean = Setting(**{knob: mean_value(tables[knob]) for knob in knobs})
-    usual = Setting(**{knob: getattr(default, knob) for knob in knobs})
-    return f"{'CPU clock ' * ('cpu_khz' in knobs)}{mean.describe()} on average, default {usual.describe()}"
+    mean = Setting(**{knob: mean_value(table) for knob, table in tables.items()})
+
+    def in_words(setting: Setting, *knobs: str) -> str:
+        return Setting(**{knob: getattr(setting, knob) for knob in knobs}).describe()
+
+    knobs = [knob for knob in tables if in_words(mean, knob) != in_words(default, knob)] or list(tables)[:1]
+    label = "CPU clock " * ("cpu_khz" in knobs)
+    return f"{label}{in_words(mean, *knobs)} on average, default {in_words(default, *knobs)}"
 
 
 def policy_lines(policy: PolicyReport, node_count: int, verbose: bool) -> list[str]:
