@@ -22,6 +22,7 @@ from earpy.core.report import Report
 TIMEOUT_S = 900.0
 LOOK_EVERY_S = 0.005
 DEFAULT_VARIABLES = {
+    "EARPY_RECOLLECTION": "off",  # no run may profit from the one before
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",

@@ -71,7 +71,17 @@ def test_each_round_runs_all_in_a_new_order():
 
 
 def test_no_name_lists_them():
-    names = ["calls", "startup", "first-change", "engine", "applications", "daemon", "crashes"]
+    names = [
+        "calls",
+        "startup",
+        "first-change",
+        "engine",
+        "applications",
+        "daemon",
+        "crashes",
+        "policies",
+        "live-saving",
+    ]
     assert [line.split()[0] for line in benchmarks().stdout.splitlines()] == names
     assert list(json.loads(benchmarks("--json").stdout)) == names
 

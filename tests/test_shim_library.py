@@ -17,9 +17,10 @@ def test_shim_needs_only_an_old_libc():
     assert max(versions) <= (2, 17)
 
 
-def test_shim_exports_only_wrappers():
+def test_shim_exports_only_wrappers_and_the_application_api():
     listing = run_alone([require("nm"), "--dynamic", "--defined-only", "--format=just-symbols", SHIM]).stdout
-    assert set(listing.split()) == {name for call in CALLS for name in call.c_symbols() + call.fortran_symbols()}
+    wrappers = {name for call in CALLS for name in call.c_symbols() + call.fortran_symbols()}
+    assert set(listing.split()) == wrappers | {"earpy_v1_progress", "earpy_v1_phase", "earpy_v1_needs"}
 
 
 @each_mpi()

@@ -115,7 +115,6 @@ def test_every_knob_is_set_and_only_what_differs_is_leased(node, start):
     job.client.close()
     assert not steering.holds()
     wait_for(lambda: shown(node) == found)
-    assert steering.seconds_at_khz().keys() == {3_000_000, 2_000_000}
 
 
 def test_waiting_ranks_get_a_lower_clock_than_the_others(node, start):
@@ -216,7 +215,7 @@ def test_gpus_are_offered_on_a_node_without_cpufreq(tmp_path):
         wait_for(lambda: client.read() and steering.connect(pids))
         assert steering.choices([]).default == Setting(gpu_mhz=1410, gpu_limit_w=300)
         assert steering.apply(Setting(gpu_mhz=900), pids, [])
-        assert (Sysfs(root).read_int(f"{tree.gpu_folder(0)}/locked_mhz"), steering.seconds_at_khz()) == (900, {})
+        assert Sysfs(root).read_int(f"{tree.gpu_folder(0)}/locked_mhz") == 900
 
 
 @given(st.floats(1, 4095), st.floats(0.01, 1), st.floats(0.01, 1))

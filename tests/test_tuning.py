@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import psutil
 import pytest
@@ -163,3 +164,12 @@ def test_our_own_meter_bridges_a_restart_of_the_daemon(node, tmp_path):
     report = json.loads(path.read_text())
     assert report["energy"]["coverage"] > 0.97
     assert sum(report["policy"]["seconds_at_khz"].values()) == pytest.approx(report["elapsed_s"], abs=0.2)
+
+
+def test_a_node_whose_peers_have_launchers_of_their_own_is_not_tuned():
+    elsewhere = {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+    script = "import time\nfrom earpy import app\nfor _ in app.track(range(250)): time.sleep(0.01)"
+    with running_node() as node:
+        run = run_earpy([sys.executable, "-c", script], "--config", node.config_path, env=elsewhere)
+    assert run.report["policy"]["decisions"] == []
+    assert "Start all of them under one" in " ".join(run.report["notes"])

@@ -106,7 +106,7 @@ class Search(Policy):
         # A first probe that the limit does not allow yet is better made shallower, by the guard, than put off.
         fallback = fast if fast != slow and history.trials else None
         if errors[chosen].max() > SURE_ERROR:
-            return Decision(slow, f"trying {slow.describe(default)}", fallback), False
+            return Decision(slow, "searching", fallback), False
         time = expected.time[chosen]
         mix = best_mix(time, self.cost(time, expected.power[chosen]), longest)
         reason = f"expects {1 - mix.cost:.1%} less {self.aim}, {mix.time - 1:.1%} slower"

@@ -28,6 +28,7 @@ from earpy.runtime.windows import Snapshot
 EAGER_LOOK_S, EAGER_FOR_S = 0.08, 3.0  # while a young program has shown no loop
 YOUNG_FOR_S = 15.0
 CHECKPOINT_SHARE, LONGEST_CHECKPOINT_S = 0.25, 60.0  # a killed engine loses at most this much of the run
+ALONE = "Not tuned: the program spans nodes that this `earpy run` does not see. Start all of them under one."
 
 
 class Engine:
@@ -42,7 +43,7 @@ class Engine:
         daemon = DaemonClient(Path(job.socket_path))
         self._grant = job.occupy(daemon, subject.pids())
         self._logbook = Logbook(self._grant.notes)
-        self._rig = rig = LiveRig(job, self._grant, subject, daemon, self._logbook)
+        self._rig = rig = LiveRig(job, folder, self._grant, subject, daemon, self._logbook)
         self._origin_s, self._started_s = rig.observer.origin_s, rig.now_s()
         self._checkpoint_s = 0.0
         self._io_phase = IoPhase(self._mpi_seconds, self._gpu_busy_s)
@@ -151,6 +152,7 @@ class Engine:
         logbook.flush()
         problem = f"{'Tuning stopped' if has_tuned else 'Not tuned'}: {steering.problem}"
         notes = logbook.notes + steering.notes + [problem] * (steering.problem not in (None, LEASE_LOST))
+        notes += [ALONE] * self._rig.is_alone
         if node_name() != self._job.launcher_node:  # the launcher says these of its own node
             notes += step.notes() if step else []
             notes += [f"No energy sensor: {lack}"] if (lack := self._rig.observer.sensor_problem) else []

@@ -83,6 +83,11 @@ class JobFolder:
                 records.append(msgspec.json.decode(path.read_bytes(), type=EngineRecord))
         return records
 
+    def has_other_nodes(self) -> bool:
+        with suppress(OSError):
+            return any(not path.name.startswith(f"{node_name()}.") for path in self.path.glob("*.record"))
+        return False
+
     def read_failures(self) -> list[str]:
         return [path.read_text(errors="replace") for path in sorted(self.path.glob("*.failure"))]
 

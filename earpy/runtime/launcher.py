@@ -164,6 +164,7 @@ def record_job(job: Job, folder: JobFolder, report: Report, model: ModelChoice) 
         model=model,
         is_shadow=job.is_shadow,
         started_at_s=job.started_at_s,
+        quality=report.energy.quality,
         nodes=[node for node in nodes if node.name in reported],
     )
 

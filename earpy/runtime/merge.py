@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from earpy.core.loops import Loop
 from earpy.core.readings import Quality
 from earpy.core.records import EnergyTotals, EngineRecord, StepRecord
 from earpy.core.report import EnergyReport, MpiReport, NodeReport, Report
-from earpy.runtime.policy_report import policy_report, total
+from earpy.runtime.policy_report import policy_report
 
 WEAKEST_FIRST: tuple[Quality, ...] = ("simulated", "estimated", "measured")
 MOST_LOOPS = 100
@@ -26,6 +27,12 @@ class Findings:
     grant_notes: list[str]  # of the launcher's node; an engine gives its own
     shared_folder: Path
     is_shadow: bool = False
+
+
+def total(values: Iterable[float | None]) -> float | None:
+    """Unknown if any part is."""
+    listed = list(values)
+    return None if not listed or None in listed else sum(value for value in listed if value is not None)
 
 
 def node_energy(parts: list[EnergyTotals], elapsed_s: float) -> EnergyReport:
@@ -141,6 +148,7 @@ def make_report(command: list[str], status: int, elapsed_s: float, policy: str, 
         )
     if cut_short := sorted({record.node for record in records if not record.complete}):
         notes.append(f"The engine did not finish on {', '.join(cut_short)}; its figures end at its last checkpoint.")
+    powers_w = {node.name: node.energy.power_w for node in nodes if node.energy.power_w}
     return Report(
         command=[os.fsencode(word).decode(errors="replace") for word in command],
         exit_code=status if status >= 0 else 128 - status,
@@ -148,7 +156,7 @@ def make_report(command: list[str], status: int, elapsed_s: float, policy: str, 
         energy=energy,
         mpi=mpi_report(steps),
         loops=job_loops(groups),
-        policy=policy_report(policy, records, energy.power_w, elapsed_s, is_shadow=findings.is_shadow),
+        policy=policy_report(policy, records, powers_w, elapsed_s, is_shadow=findings.is_shadow),
         nodes=nodes,
         notes=list(dict.fromkeys(notes)),
     )

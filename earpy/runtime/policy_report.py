@@ -1,18 +1,12 @@
 """Adds up what the policy did on all nodes of a job."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 import msgspec
 
 from earpy.core.records import Change, EngineRecord, Outcome
 from earpy.core.report import PolicyReport
-
-
-def total(values: Iterable[float | None]) -> float | None:
-    """Unknown if any part is."""
-    listed = list(values)
-    return None if not listed or None in listed else sum(value for value in listed if value is not None)
+from earpy.runtime.tuning.job_saving import job_saving
 
 
 def real_changes(changes: list[Change]) -> list[Change]:
@@ -39,28 +33,25 @@ def mean_times(tables: list[tuple[str, dict[int, float]]], usual: int | None, el
 
 
 def with_saving(
-    report: PolicyReport, outcomes: list[tuple[str, Outcome]], power_w: float | None, elapsed_s: float
+    report: PolicyReport, outcomes: list[tuple[str, Outcome]], powers_w: dict[str, float], elapsed_s: float
 ) -> PolicyReport:
-    saved_j = total(outcome.saved_j for _, outcome in outcomes)
-    saving = interval = slowdown = None
-    total_j = power_w and power_w * elapsed_s  # the saving is of the whole run, whatever share a sensor covered
-    if saved_j is not None and total_j and total_j + saved_j > 0:
-        saving = saved_j / (total_j + saved_j)
-        # Nodes wait for each other, so their errors add in full.
-        margin_j = total(outcome.saved_margin_j for _, outcome in outcomes)
-        if margin_j is not None and total_j + saved_j > margin_j:
-            low_j, high_j = saved_j - margin_j, saved_j + margin_j
-            interval = (low_j / (total_j + low_j), high_j / (total_j + high_j))
-        lost_s: defaultdict[str, float] = defaultdict(float)
-        for node, outcome in outcomes:
-            lost_s[node] += outcome.lost_s
-        slowdown = max(lost_s.values()) / (elapsed_s - max(lost_s.values()))
+    if not outcomes:
+        return report
+    nodes_lost_s: defaultdict[str, float] = defaultdict(float)
+    for node, outcome in outcomes:
+        nodes_lost_s[node] += outcome.lost_s
+    lost_s = max(nodes_lost_s.values())
+    untuned_w = sum(power_w for node, power_w in powers_w.items() if node not in nodes_lost_s)
+    total_j = sum(powers_w.values()) * elapsed_s  # the saving is of the whole run, whatever share a sensor covered
+    saved_j, saving, interval = job_saving([outcome for _, outcome in outcomes], total_j, untuned_w, lost_s)
+    slowdown = None if saving is None else lost_s / (elapsed_s - lost_s)
     return msgspec.structs.replace(report, saving=saving, saved_j=saved_j, saving_interval=interval, slowdown=slowdown)
 
 
 def policy_report(
-    name: str, records: list[EngineRecord], power_w: float | None, elapsed_s: float, *, is_shadow: bool
+    name: str, records: list[EngineRecord], powers_w: dict[str, float], elapsed_s: float, *, is_shadow: bool
 ) -> PolicyReport:
+    """`powers_w` is each node's mean."""
     tunings = [(record.node, record.tuning) for record in records if record.tuning]
     if not tunings:
         return PolicyReport(name=name, shadow=is_shadow)
@@ -86,4 +77,4 @@ def policy_report(
         decisions_left_out=sum(tuning.changes_left_out for _, tuning in tunings),
     )
     outcomes = [(node, tuning.outcome) for node, tuning in tunings if tuning.outcome]
-    return with_saving(report, outcomes, power_w, elapsed_s)
+    return with_saving(report, outcomes, powers_w, elapsed_s)

@@ -9,7 +9,7 @@ from earpy.core.signature import Setting, Signature
 from earpy.core.turns import Choices, Turn
 from earpy.runtime.daemon_client import DaemonClient
 from earpy.runtime.io_phase import IO_LOOP
-from earpy.runtime.job import Job
+from earpy.runtime.job import Job, JobFolder, node_name
 from earpy.runtime.logbook import Logbook
 from earpy.runtime.steering import Steering
 from earpy.runtime.subjects import Subject
@@ -22,11 +22,16 @@ LEASE_LOST = "the daemon stopped answering, or the job was suspended"
 
 
 class LiveRig:
-    def __init__(self, job: Job, grant: Grant, subject: Subject, daemon: DaemonClient, logbook: Logbook) -> None:
+    def __init__(
+        self, job: Job, folder: JobFolder, grant: Grant, subject: Subject, daemon: DaemonClient, logbook: Logbook
+    ) -> None:
         self._job, self._grant, self._subject, self._daemon, self._logbook = job, grant, subject, daemon, logbook
         self.observer = Observer(subject, daemon, job)
         self.steering = Steering(daemon)
         self.has_policy = False
+        self._folder = folder
+        self._has_company = node_name() != job.launcher_node
+        self.is_alone = False  # in a program that spans nodes, but whose other nodes have launchers of their own
         self._loop: int | None = None
         self._choices: Choices | None = None
         self._waiting_ranks = WaitingRanks()
@@ -66,6 +71,10 @@ class LiveRig:
         if not (offered := self.steering.choices(self._waiting_pids)):
             return None
         is_whole_job = step is None or step.is_whole_job()
+        self._has_company = self._has_company or (not is_whole_job and self._folder.has_other_nodes())
+        self.is_alone = not (is_whole_job or self._has_company)
+        if self.is_alone:  # their references would not coincide with ours
+            return None
         choices = msgspec.structs.replace(offered, is_whole_job=is_whole_job, power_lag_s=self.observer.power.lag_s)
         if choices != self._choices:
             self._choices = choices

@@ -1,7 +1,6 @@
 """A job's hold on its node's clocks and power limits, through the daemon."""
 
 import time
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -48,8 +47,7 @@ class Steering:
         self._broken: set[str] = set()  # knobs that are offered and do not work, such as a limit locked in the BIOS
         self._offered_for = self._leased_for = Reach([], [], 0)
         self._leased = NO_LEASE
-        self._retry_s = self._since_s = self._offered_s = 0.0
-        self._seconds_at_khz: defaultdict[int, float] = defaultdict(float)
+        self._retry_s = self._offered_s = 0.0
         self.found_khz = 0  # and 0 on a node whose core clock is not on offer
         self.default: Setting | None = None  # None until the daemon has answered
         self.current: Setting | None = None
@@ -93,7 +91,7 @@ class Steering:
             self.give_up(str(error))
             return False
         self._pids, self._leased_for = pids, reach
-        self._move_to(wanted)
+        self.current = wanted
         return True
 
     def holds(self) -> bool:
@@ -109,11 +107,7 @@ class Steering:
         if self._leased != NO_LEASE:
             self._daemon.close()  # which ends the lease, even at a daemon that is too busy to answer
         self._leased = NO_LEASE
-        self._move_to(None)
-
-    def seconds_at_khz(self) -> dict[int, float]:
-        self._move_to(self.current)
-        return dict(self._seconds_at_khz)
+        self.current = None
 
     def _reach(self, pids: Sequence[int], waiting_pids: Sequence[int]) -> Reach:
         return Reach(list(pids), sorted(set(waiting_pids).intersection(pids)), self._daemon.used_gpus)
@@ -163,9 +157,3 @@ class Steering:
             raise refusal
         if (note := f"Tuning went on without {refusal.control}: {refusal}") not in self.notes:
             self.notes.append(note)
-
-    def _move_to(self, setting: Setting | None) -> None:
-        now_s = time.monotonic()
-        if self.current and self.current.cpu_khz:
-            self._seconds_at_khz[self.current.cpu_khz] += now_s - self._since_s
-        self.current, self._since_s = setting, now_s

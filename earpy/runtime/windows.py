@@ -6,7 +6,7 @@ from pathlib import Path
 
 from earpy.core.loops import Progress
 from earpy.core.records import EnergyTotals
-from earpy.core.signature import Setting, Signature
+from earpy.core.signature import Resource, Setting, Signature
 from earpy.hardware.counters import CounterTotals, ProcessCounters
 from earpy.hardware.cpufreq import current_khz
 from earpy.hardware.processes import Usage, affinity
@@ -36,6 +36,7 @@ class Snapshot:
     counters: CounterTotals | None = None
     cpu_s: float | None = None
     cpu_khz: int | None = None
+    declared: tuple[str | None, tuple[Resource, ...]] = (None, ())  # a window's end may belong to the next phase
 
 
 class Observer:
@@ -85,17 +86,18 @@ class Observer:
             counters,
             self._usage.cpu_seconds(pids) if counters and energy.memory_bytes is not None else None,
             current_khz(self._sysfs_root, affinity(pids[:CLOCK_SAMPLE_PROCESSES])),
+            step.declared() if step else (None, ()),
         )
 
     def refresh(self, start: Snapshot, progress: Progress) -> Snapshot:
         return replace(start, settled_s=self.now_s(), progress=progress, energy=self.sample_energy())
 
     def signature(self, start: Snapshot, end: Snapshot, setting: Setting | None) -> Signature:
-        covered_s, step = end.energy.covered_s - start.energy.covered_s, self._subject.step
+        covered_s = end.energy.covered_s - start.energy.covered_s
         iterations, iteration_s = pace_between(start.progress, end.progress)
         cpi, instructions_per_s = instructions_between(start, end)
         memory_bytes_per_s = rate(end.energy.memory_bytes, start.energy.memory_bytes, covered_s)
-        phase, needs = step.declared() if step else (None, ())
+        phase, needs = start.declared
         if start.progress and start.progress.loop == IO_LOOP:
             phase, needs = phase or "I/O", needs or ("io",)
         return Signature(

@@ -42,7 +42,7 @@ class Noise:
         self.time, self.energy, self.windows = ASSUMED_NOISE**2, 2 * ASSUMED_NOISE**2, ASSUMED_WINDOWS
 
     def add(self, time: float, energy: float, per_second: float) -> None:
-        """Residuals, and their variance in units of a one-second window's. A stall is booked apart, so it counts little."""
+        """Residuals, and their variance in units of a one-second window's. A stall counts little."""
         most = (STALL_ERRORS if time > 0 and self.is_surprise(time, 0.0, per_second) else SURPRISE_ERRORS) ** 2
         self.windows = min(self.windows + 1, NOISE_WINDOWS)
         self.time += (min(time**2 / per_second, most * self.time) - self.time) / self.windows

@@ -153,7 +153,7 @@ class Tuner:
         if setting in (decision.setting, decision.fallback):
             return setting, decision
         wanted = decision.setting.describe(choices.default)
-        return setting, Decision(setting, f"held back from {wanted} by the {limit:.1%} limit")
+        return setting, Decision(setting, f"held back from {wanted} by the {limit:.1%} limit ({decision.reason})")
 
     def _history(self, loop: Phases, choices: Choices) -> History:
         default, phase = choices.default, loop.known[-1]
