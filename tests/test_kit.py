@@ -195,3 +195,23 @@ def test_a_live_job_outlives_a_policy_that_hangs(tmp_path):
         report = run_steps(node, 5, "--ear-policy", path).report
     assert f"The policy was dropped: {path}, line 5: it did not return within 2.5 s" in " ".join(report["notes"])
     assert report["loops"] and report["energy"]["total_j"] > 0
+
+
+def test_a_replay_prints_a_reason_as_one_line_of_plain_text(tmp_path):
+    record("min_energy", tmp_path / "job.json")
+    write_plugin(tmp_path / "loud.py", GAMBLER.replace('str(hash("a"))', r'"one\ntwo\athree"'))
+    assert "one two three" in earpy_policy("replay", "loud.py", "job.json")
+
+
+def test_a_trace_into_a_missing_folder_names_the_folder(tmp_path):
+    write_recording(tmp_path / "job.json", a_recording())
+    assert "there is no folder gone" in earpy_policy("trace", "perfetto=gone/x.json", "job.json", expect=1)
+
+
+def test_a_new_policy_is_not_offered_as_an_option():
+    assert "evaluate ./-x.py" in earpy_policy("new", "--", "-x")
+
+
+def test_a_limit_of_zero_is_the_default_as_in_a_job():
+    options = "--scenario", "short", "--seconds", 2, "--seeds", 1, "--workers", 1, "--json"
+    assert json.loads(earpy_policy("evaluate", "min_energy", "--limit", 0, *options))["limit"] == 0.05

@@ -112,3 +112,9 @@ def test_decisions_beyond_the_bound_are_counted():
     changes = logbook.changes.items()
     assert (len(changes), logbook.changes.left_out, changes[-1].time_s) == (2 * KEPT_DECISIONS, 5, number)
     assert changes[0].reason == "a reason with ? in it"
+
+
+def test_reporters_add_nothing_to_standard_error_but_the_summary(tmp_path):
+    run = run_earpy(["true"], "--reporter", "csv", "--reporter", "jsonl", cwd=tmp_path)
+    assert run.stderr.startswith("earpy: exit status 0") and "Traceback" not in run.stderr
+    assert (tmp_path / "earpy-jobs.csv").exists()

@@ -12,10 +12,8 @@ import msgspec
 
 from earpy.cli.common import Command, config_option, load_users_config
 from earpy.cli.run import check_limit
-from earpy.config.identity import Peer
-from earpy.config.permissions import grant, user_of
+from earpy.config.permissions import site_model
 from earpy.core.errors import EarpyError
-from earpy.core.grants import Wish
 from earpy.core.model_choice import ModelChoice
 from earpy.core.registry import locate_plugin
 from earpy.kit.apps import App
@@ -91,6 +89,7 @@ def evaluate(
         sweeps[click.format_filename(path)], found = load_sweep(path)
         notes += map(click.format_filename, found)
     names = scenario_names or ("steady" if sweep_paths else "all",)
+    conditions["limit"] = conditions["limit"] or None  # 0 is the default, as in a job
     changes: dict[str, Any] = {name: value for name, value in conditions.items() if value is not None}
     changes |= {"is_guarded": False} if no_guard else {}
     scenarios = {
@@ -111,8 +110,7 @@ def evaluate(
 def choose_model(config_path: Path | None, name: str | None) -> tuple[ModelChoice, list[str]]:
     """The site says where coefficients are. Its rules on plugins are for jobs, and nothing is steered here."""
     config, notes = load_users_config(config_path)
-    me = user_of(Peer(os.getpid(), os.geteuid(), os.getegid()))
-    choice = grant(config, config.for_node(), me, Wish()).model
+    choice = site_model(config.for_node())
     return msgspec.structs.replace(choice, name=locate_plugin("model", name)) if name else choice, notes
 
 

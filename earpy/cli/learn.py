@@ -1,10 +1,7 @@
 """`earpy learn`."""
 
 import math
-import os
-import signal
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -12,25 +9,25 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from earpy.cli.common import Command, config_option, load_users_config
-from earpy.cli.demo import MEMORY_FOLDER, running_daemon
 from earpy.cli.learn_report import Learnt, print_learnt
+from earpy.cli.simulated_site import simulated_site
 from earpy.config.loader import load_config
 from earpy.config.model import Config
 from earpy.config.node_range import short_name
+from earpy.config.permissions import site_model
 from earpy.core.blame import blame_error
 from earpy.core.model import Model, Samples
-from earpy.core.model_choice import ModelChoice
 from earpy.core.readings import Quality
-from earpy.core.registry import is_known, is_shipped, locate_plugin, source_of
+from earpy.core.registry import is_shipped, locate_plugin, source_of
 from earpy.hardware.sysfs import Sysfs
 from earpy.kit.learn import Miss, folds_of, left_out_misses, summarise
 from earpy.kit.learn_bench import open_bench, settings_to_try
 from earpy.kit.learn_samples import KNOB_COLUMNS, of_one_machine, samples_of, write_sweep
 from earpy.kit.sweep import load_sweep
 from earpy.models.files import check_writable, first_stored, make_model, places, store_model
-from earpy.sim.node import SimulatedNode
 
 DEFAULT_MODEL = "ear_linear"
 SECONDS, SIMULATED_SECONDS = 3.0, 0.5
@@ -62,19 +59,9 @@ def with_progress(items: Iterable[Item], length: int, label: str) -> Iterator[It
 
 
 @contextmanager
-def simulated_site() -> Iterator[Config]:
-    cpus = sorted(os.sched_getaffinity(0))[:SIMULATED_CPUS]
-    os.sched_setaffinity(0, cpus)  # the simulated node has only these
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that all is cleared away
-    in_memory = MEMORY_FOLDER if os.access(MEMORY_FOLDER, os.W_OK) else None
-    with (
-        tempfile.TemporaryDirectory(prefix="earpy-learn-", dir=in_memory) as name,
-        SimulatedNode(Path(name, "sys"), cpus, load=1.0) as node,
-    ):
-        config_path = Path(name, "ear.conf")
-        node.write_config(config_path, Path(name, "run"))
-        with running_daemon(config_path):
-            yield load_config(config_path)
+def simulated_config() -> Iterator[Config]:
+    with simulated_site("earpy-learn-", SIMULATED_CPUS, load=1.0) as (_, config_path):
+        yield load_config(config_path)
 
 
 def run_kernels(config: Config, campaign: Campaign, new_model: Callable[[], Model]) -> Gathered:
@@ -193,16 +180,9 @@ def learn(
     if seconds and math.isnan(seconds):
         raise click.BadParameter("it is not a number", param_hint="--seconds")
     config, notes = load_users_config(config_path)
-    node = config.for_node()
-    site_model = node.model if node.model and is_known("model", node.model) else None
-    name = locate_plugin("model", model or site_model or DEFAULT_MODEL)
-    choice = ModelChoice(
-        name=name,
-        coefficients_dir=str(output) if output else node.coefficients_dir,
-        coefficients_name=node.coefficients_name,
-        island=node.island,
-        max_avx512_khz=node.max_avx512_khz,
-    )
+    choice = site_model(config.for_node())
+    name = locate_plugin("model", model or choice.name or DEFAULT_MODEL)
+    choice = replace(choice, name=name, coefficients_dir=str(output) if output else choice.coefficients_dir)
     new_model = partial(make_model, name, choice)
     with blaming(name):
         path: Path | None = places(new_model())[SCOPES.index(scope)]
@@ -224,7 +204,7 @@ def learn(
             gathered = read_samples(sweep_path, machine)
         else:
             campaign = Campaign(list(knobs or ["cpu_khz"]), steps or 40, seconds, samples_path)
-            with simulated_site() if simulate else nullcontext(config) as site:
+            with simulated_config() if simulate else nullcontext(config) as site:
                 gathered = run_kernels(site, campaign, new_model)
         learnt = fit_and_store(name, new_model, gathered._replace(notes=notes + gathered.notes), path)
     print_learnt(learnt, as_json=as_json)

@@ -93,7 +93,8 @@ def new(name: str, config_path: Path | None) -> None:
     """Write NAME.py, a policy that works as it is."""
     from earpy.kit.scaffold import write_policy
 
-    path = shlex.quote(str(write_policy(name)))
+    written = str(write_policy(name))
+    path = shlex.quote(f"./{written}" if written.startswith("-") else written)  # else it would be taken for an option
     click.echo(f"Wrote {path}. Next:")
     click.echo(f"  earpy policy evaluate {path}")
     click.echo(f"  earpy run --ear-policy {path} --shadow -- COMMAND")
@@ -139,7 +140,7 @@ def describe_replay(result: "Replay") -> list[str]:
             lines.append(f"{decision.time_s:9.1f} s  {decision.setting.describe(node.default)}{mix}: {decision.reason}")
     if any(node.windows_as_recorded < node.windows for node in result.nodes):
         lines.append("The measurements are the recorded ones, so this shows choices and no saving.")
-    return lines
+    return ["".join(letter if letter.isprintable() else " " for letter in line) for line in lines]
 
 
 @policy.command(cls=Command)

@@ -1,6 +1,7 @@
 """`earpy run`."""
 
 import os
+import signal
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -187,6 +188,7 @@ def run(
     except CannotRun as error:
         click.echo(f"Error: {error}", err=True)
         exit_as(error.exit_code)
+    signal.set_wakeup_fd(-1)  # the job's relay has closed its socket, and a reporter's end is a signal too
     with suppress(OSError):  # a closed standard error must not cost the job its status
         if isinstance(results, str):
             click.echo(f"earpy: the job has no report, because earpy failed: {results}", err=True)

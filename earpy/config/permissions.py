@@ -100,20 +100,24 @@ def _choose_policy(
     return node.default_policy
 
 
-def _choose_model(node: NodeConfig, wish: Wish, notes: list[str], *, has_plugins: bool) -> ModelChoice:
+def site_model(node: NodeConfig) -> ModelChoice:
     """A site's model that we lack, such as some of EAR's, leaves the choice to the policy."""
-    name = node.model if node.model and is_known("model", node.model) else None
-    if wish.model and (has_plugins or wish.model == name or is_shipped("model", wish.model)):
-        name = wish.model
-    elif wish.model:
-        notes.append("This site does not let you run your own plugins, so the model that you asked for was ignored.")
     return ModelChoice(
-        name=name,
+        name=node.model if node.model and is_known("model", node.model) else None,
         coefficients_dir=node.coefficients_dir,
         coefficients_name=node.coefficients_name,
         island=node.island,
         max_avx512_khz=node.max_avx512_khz,
     )
+
+
+def _choose_model(node: NodeConfig, wish: Wish, notes: list[str], *, has_plugins: bool) -> ModelChoice:
+    site = site_model(node)
+    if wish.model and (has_plugins or wish.model == site.name or is_shipped("model", wish.model)):
+        return replace(site, name=wish.model)
+    if wish.model:
+        notes.append("This site does not let you run your own plugins, so the model that you asked for was ignored.")
+    return site
 
 
 def _grant_policy(node: NodeConfig, name: str, wish: Wish, notes: list[str], *, authorized: bool) -> Grant:

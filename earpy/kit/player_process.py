@@ -17,8 +17,7 @@ from earpy.core.signature import Signature
 from earpy.kit.apps import App
 from earpy.kit.player import Run, play
 from earpy.kit.scenarios import Conditions
-from earpy.runtime import isolated_policy
-from earpy.runtime.isolated_policy import DECIDING_PATIENCE_S, LOADING_PATIENCE_S
+from earpy.runtime.isolated_policy import DECIDING_PATIENCE_S, LOADING_PATIENCE_S, load_in_child
 from earpy.runtime.isolation import make_policy, policy_sources
 from earpy.runtime.plugin_process import PluginProcess
 
@@ -47,7 +46,7 @@ class PlayerProcess(PluginProcess):
     def play(self, playing: Playing) -> Run:
         """Raises PluginFailed."""
         if not self._is_loaded:
-            self.place, _ = self.call(LOADING_PATIENCE_S, isolated_policy._load, *self._contender)
+            self.place, _ = self.call(LOADING_PATIENCE_S, load_in_child, *self._contender)
             self._is_loaded = True
         run = self.call(RUN_PATIENCE_S, _play, self._contender, playing, self._sources, self._dump.fileno())
         if run.failure:  # an answer that the engine refused

@@ -21,7 +21,7 @@ _policy: Policy  # in the child
 class IsolatedPolicy(Policy):
     def __init__(self, name: str, model: ModelChoice | None, sources: Sequence[str]) -> None:
         self._process = PluginProcess(sources)
-        self._process.place, terms = self._process.call(LOADING_PATIENCE_S, _load, name, model)
+        self._process.place, terms = self._process.call(LOADING_PATIENCE_S, load_in_child, name, model)
         vars(self).update(terms)
 
     def decide(self, signature: Signature, history: History) -> Decision:
@@ -31,7 +31,8 @@ class IsolatedPolicy(Policy):
         self._process.close()
 
 
-def _load(name: str, model: ModelChoice | None) -> tuple[str, dict[str, float | None]]:
+def load_in_child(name: str, model: ModelChoice | None) -> tuple[str, dict[str, float | None]]:
+    """Where its `decide` is, and its checked terms."""
     global _policy
     _policy = make_policy(name, model)
     terms: dict[str, float | None] = {"may_exceed_default": bool(_policy.may_exceed_default)}

@@ -85,5 +85,7 @@ def _trace(name: str, recording: Recording, target: str | None, source: Path | N
         path = path.with_name(path.name + tracer.suffix)
     if source and path.resolve() == source.resolve():
         raise EarpyError(f"the trace would replace the recording {source}: give it another name")
+    if not path.parent.is_dir():
+        raise EarpyError(f"cannot write {path}: there is no folder {path.parent}")
     tracer.write(recording, path)
     return path
