@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 from statistics import mean
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,8 +13,9 @@ from earpy.core.policy import Decision, Policy
 from earpy.core.signature import Setting, Signature
 from earpy.core.turns import Choices, Situation, Turn, Window
 from earpy.kit.apps import App, Point
-from earpy.kit.player import play
+from earpy.kit.player import ModelledRig, fly, play
 from earpy.kit.scenarios import SCENARIOS, Conditions, simulated_apps
+from earpy.kit.world import World
 from earpy.policies.energy_delay import EnergyDelay
 from earpy.policies.min_energy import MinEnergy
 from earpy.runtime.tuning.schedule import next_slot
@@ -116,7 +118,7 @@ def test_a_phase_that_returns_finds_its_trials():
 
 
 def test_the_last_run_gives_a_short_one_a_head_start():
-    app = APPS["gpu-memory-bound"]
+    app = APPS["memory-bound"]
     remembered, short = play(MinEnergy(), app, Conditions(), seed=0).recollection, Conditions(seconds=30)
     warm = [play(MinEnergy(), app, short, seed, remembered) for seed in range(12)]
     assert mean(run.saving for run in warm) > mean(play(MinEnergy(), app, short, seed).saving for seed in range(12))
@@ -177,3 +179,69 @@ def test_time_spent_suspended_buys_no_slowdown():
 
     assert slowest_khz(0) == STEPS_KHZ[-1]
     assert slowest_khz(999) >= 2_600_000
+
+
+@pytest.mark.parametrize("policy", [MinEnergy, Slowest])
+@pytest.mark.parametrize(
+    "conditions", [Conditions(seconds=120, phase_s=10), Conditions(seconds=300, phase_s=30, iteration_s=2)]
+)
+def test_the_limit_holds_where_a_slowed_phase_runs_at_the_pace_of_the_last(policy, conditions):
+    assert max(play(policy(), clock_app(0.1), conditions, seed).slowdown for seed in range(10)) <= 0.055
+
+
+def test_a_policy_may_spoil_its_history_and_give_any_reason():
+    class Careless(Policy):
+        def decide(self, signature, history):
+            history.steps.clear()
+            return Decision(history.settings.pop(), b"bytes")
+
+    run = play(Careless(), clock_app(1.0), Conditions(seconds=30), seed=0)
+    assert run.failure is None and 0.02 < run.slowdown <= 0.055
+    assert all(isinstance(decision.reason, str) for decision in run.decisions)
+
+
+def flown(app, conditions, rig_type):
+    world = World(app, conditions, random.Random(0))
+    tuner = Tuner("job", Slowest(), Terms(0.05), 0.0)
+    fly(world, [rig := rig_type(world, world.nodes[0], 0.0)], [tuner])
+    return world, rig, tuner.outcome()
+
+
+def test_a_suspension_is_neither_lost_time_nor_wasted_energy():
+    class Suspended(ModelledRig):
+        def progress(self):
+            if 0 < self._world.now_s - 50 < 100:
+                self._world.now_s += 1000
+                self._node.shown_j += 1000
+            return super().progress()
+
+    world, _, outcome = flown(clock_app(0.3), Conditions(seconds=200), Suspended)
+    assert outcome.lost_s == pytest.approx(world.now_s - 1000 - world.work_s, abs=3) and outcome.lost_s > 5
+    assert outcome.saved_j == pytest.approx(world.default_energy_j - world.energy_j, abs=5)
+
+
+def test_a_period_that_a_pause_has_stretched_does_not_hold_up_the_tuning():
+    class Paused(ModelledRig):
+        def progress(self):
+            seen = super().progress()
+            return msgspec.structs.replace(seen, period_s=300) if 20 < self._world.now_s < 22 else seen
+
+    world, _, _ = flown(clock_app(0.3), Conditions(seconds=200), Paused)
+    assert 0.03 < world.now_s / world.work_s - 1 <= 0.055
+
+
+def test_a_sensor_that_dies_ends_the_tuning():
+    class Blinded(ModelledRig):
+        def signature(self, start, end):
+            seen = super().signature(start, end)
+            if seen.setting != CHOICES.default:
+                self.last_tuned_s = end.time_s
+            return seen if end.time_s < 50 else msgspec.structs.replace(seen, power_w=None)
+
+    assert 40 < flown(clock_app(0.1), Conditions(seconds=400), Blinded)[1].last_tuned_s < 130
+
+
+def test_a_gpu_that_appears_calls_for_a_reference():
+    with_gpu = Choices(CHOICES.default.replace(gpu_mhz=1400), CHOICES.steps | {"gpu_mhz": (1400, 700)})
+    plans = [tuner_after_reference().plan(Situation(1000, 0, 0.1, choices)) for choices in (CHOICES, with_gpu)]
+    assert [plan.is_reference for plan in plans] == [False, True]

@@ -60,6 +60,7 @@ def test_a_training_loop_without_mpi_is_tuned_on_several_knobs():
     assert {(window["phase"], *window["needs"]) for window in windows} == {("training", "gpu")}
     assert max(window["gpu_use"] for window in windows) == pytest.approx(0.9, abs=0.1)
     assert min(window["gpu_power_w"] for window in windows) < 0.95 * max(window["gpu_power_w"] for window in windows)
+    assert all(window["gpu_power_w"] < 1.15 * window["power_w"] for window in windows)
     assert "MPI calls each" not in run.stderr and "GPU 1410 MHz" in " ".join(run.stderr.split())
 
 

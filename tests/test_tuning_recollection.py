@@ -6,6 +6,7 @@ import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -17,6 +18,7 @@ from earpy.core.records import Memory, Program
 from earpy.core.signature import Setting
 from earpy.runtime.program import identify, program_name
 from earpy.runtime.recollection import MOST_BYTES, MOST_MEMORIES, MOST_TRIALS, read_memories, recall, remember
+from earpy.runtime.step import Step
 from tests.node_support import running_node
 from tests.support import run_earpy
 from tests.test_tuning import steps
@@ -115,6 +117,12 @@ def test_an_interpreters_program_is_its_script(words, name):
 def test_code_on_the_command_line_is_told_apart_and_never_stored():
     names = {program_name(Path(sys.executable).resolve(), ["-c", code], Path("/")) for code in ("secret=1", "secret=2")}
     assert len(names) == 2 and "secret" not in "".join(names)
+
+
+def test_ranks_that_have_not_joined_yet_count():
+    step, header = Step(), SimpleNamespace(started_ns=1, rank=0, world_ranks=8, node_ranks=4, nodes=2)
+    step.add(os.getpid(), SimpleNamespace(header=header))
+    assert step.job_ranks() == 8
 
 
 def test_a_process_that_has_gone_is_no_program():

@@ -46,6 +46,11 @@ class Carry:
         self._metered = self._given = Step(0.0, 0.0)
         self._fit: Step | None = None  # decaying sums of the rest; None until the first interval
         self._meter_w = self._predicted_w = 0.0
+        self._pays_at_once = False
+
+    def settle(self) -> None:
+        """The next step pays all that is owed, so that the later ones show the present power."""
+        self._pays_at_once = True
 
     def step(self, now_s: float, sampled_s: float, energy: Energy, fast_j: float | None = None) -> Step:
         """`fast_j` is what the fast counters counted since the last step, or None without any."""
@@ -101,7 +106,7 @@ class Carry:
         live_s = min(span_s, elapsed_s)  # the remainder is time that the meter has made up for
         used_j = (live_s * (fast_j / elapsed_s + rest_w) if live_s > 0 else 0.0) + (span_s - live_s) * self._meter_w
         owed_j -= used_j
-        most_j = MOST_OWED_S * self._meter_w
+        most_j, self._pays_at_once = 0.0 if self._pays_at_once else MOST_OWED_S * self._meter_w, False
         deferred_j = min(max(owed_j, -most_j), most_j)
         deferred_j *= max(1 - span_s / (SETTLE_S if self._has_fast else ALONE_SETTLE_S), 0.0)
         return Step(span_s, max(used_j + owed_j - deferred_j, 0.0))

@@ -1,11 +1,15 @@
 """One GPU's latest reading, and its energy in steps."""
 
+import math
+
 from earpy.core.findings import Finding
 from earpy.hardware.carry import Carry, Direct, Step
 from earpy.hardware.gpu import Gpu, GpuReading
 from earpy.hardware.sampler import Pace, Sampler, turn_at
 from earpy.hardware.screen import LONGEST_SILENCE_S
 from earpy.hardware.sensor import DEFAULT_PERIOD_S, FAST_PERIOD_S, Energy
+
+NEWCOMER_S = 3.0  # a new process's load is sampled fast for this long, by when its job may have asked for that
 
 
 class GpuDevice:
@@ -25,6 +29,20 @@ class GpuFeed:
         self._advanced_s = pace.clock()
         self._energy: Energy | None = None
         self._track: Carry | Direct | None = None
+        self.is_hurried = False
+        self._pids: set[int] = set()
+        self._newcomer_s = -math.inf
+
+    def choose_period(self, now_s: float) -> None:
+        """A new process's first energy was not predicted. It comes in one step, or it would pass for later power."""
+        pids = set(sample.value.pids) if (sample := self.sampler.latest) else set()
+        if pids - self._pids and not self.sampler.is_fast:
+            self._newcomer_s = now_s
+            if isinstance(self._track, Carry):
+                self._track.settle()
+        self._pids = pids
+        is_fast = self.is_hurried or not self._threaded or now_s < self._newcomer_s + NEWCOMER_S
+        self.sampler.set_period(FAST_PERIOD_S if is_fast else DEFAULT_PERIOD_S)
 
     def is_live(self, now_s: float) -> bool:
         return now_s - self._advanced_s <= LONGEST_SILENCE_S

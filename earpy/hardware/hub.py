@@ -18,7 +18,7 @@ from earpy.hardware.node_sensors import Feed, NodeSensors
 from earpy.hardware.recent import Recent
 from earpy.hardware.sampler import Pace, Sampler, refresh
 from earpy.hardware.screen import Measure, longest_silence_s
-from earpy.hardware.sensor import DEFAULT_PERIOD_S, FAST_PERIOD_S, Energy
+from earpy.hardware.sensor import FAST_PERIOD_S, Energy
 from earpy.hardware.sysfs import Sysfs
 from earpy.hardware.telemetry import Gauges
 
@@ -78,10 +78,13 @@ class SensorHub:
     def hurry_gpus(self, is_hurried: bool) -> None:
         """Samples the GPUs for each reading instead of once a second, as holding a power cap needs."""
         for gpu in self._gpus:
-            gpu.sampler.set_period(FAST_PERIOD_S if is_hurried or not self._pace.threaded else DEFAULT_PERIOD_S)
+            gpu.is_hurried = is_hurried
+            gpu.choose_period(self._pace.clock())
 
     def read(self) -> NodeReading:
         asked_s, threaded = self._pace.clock(), self._pace.threaded
+        for gpu in self._gpus:
+            gpu.choose_period(asked_s)
         refresh([one for one in self._samplers if one.is_fast or (not threaded and one.is_due(asked_s))], FRESH_WAIT_S)
         now_s = self._pace.clock()
         self._sensors.choose(now_s)

@@ -77,7 +77,7 @@ class Engine:
 
     def _identify(self) -> Program | None:
         pids, step, grant, energy = self._subject.pids(), self._subject.step, self._grant, self._rig.observer.energy
-        ranks = round((len(self._mpi_seconds(self._started_s)) or 1) / ((step.share_of_job() if step else None) or 1))
+        ranks = step.job_ranks() if step else 1
         # Trials are relative to the default setting, and to what the sensors cover.
         default = grant.default_khz or f"P{grant.default_pstate or 0}"
         return identify(pids[0], ranks, f"{energy.quality}, {energy.source}; default {default}") if pids else None

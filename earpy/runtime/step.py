@@ -127,6 +127,10 @@ class Step:
             return float(header.node_ranks / header.world_ranks)
         return 1 / header.nodes if header.nodes > 0 else None
 
+    def job_ranks(self) -> int:
+        """On all nodes. The launcher's word comes first, since some ranks may not have joined yet."""
+        return int(max(self._place().world_ranks, 0)) or round((len(self._ranks) or 1) / (self.share_of_job() or 1))
+
     def is_whole_job(self) -> bool:
         share = self.share_of_job()
         ranks_here = len(self._ranks) or len({process.rank for process in self._reports.processes})

@@ -100,6 +100,8 @@ class Observer:
         phase, needs = start.declared
         if start.progress and start.progress.loop == IO_LOOP:
             phase, needs = phase or "I/O", needs or ("io",)
+        # The reading that first shows a GPU in use also brings what it drew before the window.
+        has_late_energy = start.energy.gpu_busy_s is None and end.energy.gpu_busy_s is not None
         return Signature(
             time_s=end.time_s,
             duration_s=end.time_s - start.settled_s,
@@ -107,13 +109,13 @@ class Observer:
             iterations=iterations,
             iteration_s=iteration_s,
             mpi_share=share(rate(end.mpi_s, start.mpi_s, end.active_s - start.active_s)),
-            power_w=self.power.between(start.energy, end.energy),
+            power_w=None if has_late_energy else self.power.between(start.energy, end.energy),
             cpu_khz=end.cpu_khz,
             io_bytes_per_s=rate(end.io_bytes, start.io_bytes, end.time_s - start.time_s),
             cpi=cpi,
             memory_bytes_per_s=memory_bytes_per_s,
             bytes_per_instruction=rate(memory_bytes_per_s, 0.0, instructions_per_s),
-            gpu_power_w=rate(end.energy.gpu_j, start.energy.gpu_j, covered_s),
+            gpu_power_w=None if has_late_energy else rate(end.energy.gpu_j, start.energy.gpu_j, covered_s),
             gpu_use=share(rate(end.energy.gpu_busy_s, start.energy.gpu_busy_s, covered_s)),
             phase=phase,
             needs=needs,

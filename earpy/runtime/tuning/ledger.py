@@ -8,6 +8,7 @@ from earpy.core.records import Outcome
 from earpy.runtime.tuning.evidence import Noise, Sample
 
 GUARD_ERRORS = 2.0
+MOST_ENTRIES = 256  # without a reference; far more than the schedule leaves between two
 PRIOR_REFERENCES = 4  # the windows' own noise counts as this many, where the references scatter more
 
 
@@ -76,11 +77,14 @@ class Ledger:
         self._open: dict[int, Stretch] = {}
         self._scatter = Sums()  # between one reference and the next, which also shows slow wandering
         self._steps = 0
+        self._doubted_s = self._doubted_variance_j2 = 0.0
 
     def add(self, loop: int, entry: Entry, level: Level) -> None:
         stretch = self._open.setdefault(loop, Stretch(level, level, entry.time_s))
         stretch.level = level
         stretch.add(entry)
+        if len(stretch.entries) >= MOST_ENTRIES:
+            self.close(loop)
 
     def add_reference(self, loop: int, time_s: float, sample: Sample, level: Level) -> None:
         after, weight_s = Level.of(sample), 0.0
@@ -110,6 +114,12 @@ class Ledger:
         self._settled.lost_s += lost_s
         self._settled.saved_j += saved_j
 
+    def add_doubt(self, lost_s: float, wasted_j: float) -> None:
+        """For what may or may not have been lost beyond what is booked. The guard counts all, the outcome half."""
+        self.add_estimate(lost_s / 2, -wasted_j / 2)
+        self._doubted_s += lost_s / 2
+        self._doubted_variance_j2 += (wasted_j / 2) ** 2
+
     @staticmethod
     def _weigh_open(sums: Sums, stretch: Stretch) -> None:
         weigh(sums, stretch.total, stretch.level)
@@ -134,9 +144,10 @@ class Ledger:
     def lost_at_most_s(self) -> float:
         sums = self._sums()
         margin_s = self._margin(GUARD_ERRORS, sums.lost_variance, self.noise.time, self._scatter.lost_variance)
-        return max(sums.lost_s, 0.0) + margin_s
+        return max(sums.lost_s, 0.0) + self._doubted_s + margin_s
 
     def outcome(self) -> Outcome:
         sums = self._sums()
         margin_j = self._margin(1.96, sums.saved_variance, self.noise.energy, self._scatter.saved_variance)
+        margin_j = math.hypot(margin_j, 1.96 * math.sqrt(self._doubted_variance_j2))
         return Outcome(saved_j=sums.saved_j, saved_margin_j=margin_j, lost_s=sums.lost_s)

@@ -1,7 +1,7 @@
 """Follows one loop: tells a stall from a change of phase, and books each window where it belongs."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,11 +10,14 @@ from earpy.core.signature import Setting, Signature
 from earpy.core.turns import Turn
 from earpy.runtime.tuning.evidence import DEFAULT, Phase, Sample, sample_of
 from earpy.runtime.tuning.guard import least_speed
-from earpy.runtime.tuning.ledger import Entry, Ledger, Level
+from earpy.runtime.tuning.ledger import MOST_ENTRIES, Entry, Ledger, Level
 from earpy.runtime.tuning.schedule import LONG_WINDOW_S
 
 REMEMBERED_PHASES = 8
 MOST_DOUBTS = 2  # then a reference must say what has changed
+LOSS_TOLERANCE = 0.05
+SHORTEST_HIDING_S = 2.5  # a young job has little slack, and would do nothing but take references
+MOST_MISSED_REFERENCES = 2  # in a row, as when the sensor has died; then nothing says what a setting costs
 MOST_ODD_REFERENCES = 4  # a program that never settles is taken as it comes
 
 
@@ -39,6 +42,9 @@ class Phases:
         self._loop, self._ledger, self._numbers = loop, ledger, numbers
         self.known: list[Phase] = []  # the current one last
         self._surprises: list[Surprise] = []  # the latest windows, not yet booked
+        self._unconfirmed: deque[Surprise] = deque(maxlen=MOST_ENTRIES)  # booked since the last reference
+        self._missed_references = 0
+        self.is_outdated = False  # until the next reference
         self._doubts: Counter[Setting] = Counter()
         self._odd_references: list[Sample] = []
         self._power_w = 0.0  # of the last window
@@ -46,7 +52,8 @@ class Phases:
     @property
     def needs_reference(self) -> bool:
         is_in_doubt = len(self._surprises) >= MOST_DOUBTS or MOST_DOUBTS in self._doubts.values()
-        return not self.known or is_in_doubt or bool(self._odd_references)
+        is_blind = self.is_outdated or self._missed_references >= MOST_MISSED_REFERENCES
+        return not self.known or is_in_doubt or is_blind or bool(self._odd_references)
 
     def worst_loss(self, setting: Setting, default: Setting) -> float:
         """Turbo, or a clock that falls short of the request, can cost more than the clocks' ratio."""
@@ -60,11 +67,22 @@ class Phases:
             for odd in self._surprises
         )
 
+    def hidden_loss_s(self) -> float:
+        """The most that the windows since the last reference can have lost beyond what they showed."""
+        if sum(seen.entry.span_s for seen in self._unconfirmed) < SHORTEST_HIDING_S:
+            return 0.0
+        level = self.known[-1].level()
+        return sum(
+            seen.entry.span_s * (seen.worst_loss - loss_against(level, seen.entry)) for seen in self._unconfirmed
+        )
+
     def learn(self, turn: Turn) -> None:
         window, choices = turn.window, turn.situation.choices
         signature, sample = window.signature, sample_of(window.signature)
         time_s, span_s, iterations = turn.situation.age_s + window.span_s / 2, window.span_s, window.iterations
         is_sound = bool(sample) and window.is_reference
+        if window.is_reference:
+            self._missed_references = 0 if sample else self._missed_references + 1
         if sample and signature and window.is_reference:
             is_sound = self._learn_reference(time_s, sample, signature, choices.is_whole_job)
             # What remains is the change of setting, which is tuning's cost too.
@@ -108,6 +126,7 @@ class Phases:
         self._doubts.pop(change, None)
         if change != DEFAULT:
             phase.add(change, sample)
+            self._unconfirmed.append(seen)
         self._ledger.add(self._loop, entry, Level.of(phase.level()))
 
     def _learn_reference(self, time_s: float, sample: Sample, signature: Signature, is_whole_job: bool) -> bool:
@@ -131,6 +150,8 @@ class Phases:
             phase = Phase(next(self._numbers), sample, signature)
             self._move_to(phase)
         self._odd_references.clear()
+        self._unconfirmed.clear()
+        self.is_outdated = False
         phase.signature = signature
         self._ledger.add_reference(self._loop, time_s, sample, Level.of(phase.level()))
         return True
@@ -150,7 +171,7 @@ class Phases:
             if change == DEFAULT:
                 continue
             if phase.is_established(change):
-                if loss_against(phase.level(), odd.entry) > odd.worst_loss + 0.05:
+                if loss_against(phase.level(), odd.entry) > odd.worst_loss + LOSS_TOLERANCE:
                     continue  # a long stall
                 for outdated in phase.means.keys() - {DEFAULT}:
                     phase.forget(outdated)
@@ -166,7 +187,10 @@ class Phases:
             loss = loss_against(phase.level(), odd.entry)
             is_one_off = phase.tuned_s and self._doubts[odd.change] < MOST_DOUBTS and odd.entry.span_s < LONG_WINDOW_S
             if phase.is_established(odd.change) or is_one_off or loss < 0:
-                self._book(odd, phase, max(min(loss, odd.worst_loss), phase.loss(odd.change)))
+                booked = max(min(loss, odd.worst_loss), phase.loss(odd.change))
+                self._book(odd, phase, booked)
+                if loss < phase.loss(odd.change) or len(self._surprises) > 1:  # no stall: a phase that came and went
+                    self._doubt(odd.entry, phase, odd.worst_loss - booked)
             else:
                 self._ledger.add(self._loop, odd.entry, Level.of(phase.level()))
         self._surprises.clear()
@@ -177,8 +201,24 @@ class Phases:
         power_ratio = math.exp(shown.energy - shown.time - level.energy + level.time)
         self._ledger.add_estimate(odd.entry.span_s * loss, odd.entry.energy_j * ((1 - loss) / power_ratio - 1))
 
+    def _doubt(self, entry: Entry, phase: Phase, loss: float) -> None:
+        level, lost_s = phase.level(), entry.span_s * max(loss, 0.0)
+        self._ledger.add_doubt(lost_s, lost_s * math.exp(level.energy - level.time))
+
+    def _doubt_unconfirmed(self, phase: Phase) -> None:
+        """A phase of shorter iterations that a setting stretches more looks like no change, until a reference."""
+        surprising, lost_s, wasted_j = {odd.change for odd in self._surprises}, 0.0, 0.0
+        for seen in reversed(self._unconfirmed):
+            before, loss = self.known[-1].level(), loss_against(phase.level(), seen.entry)
+            if seen.change in surprising or not -LOSS_TOLERANCE <= loss <= seen.worst_loss + LOSS_TOLERANCE:
+                break
+            hidden_s = seen.entry.span_s * max(min(loss, seen.worst_loss) - loss_against(before, seen.entry), 0.0)
+            lost_s, wasted_j = lost_s + hidden_s, wasted_j + hidden_s * math.exp(before.energy - before.time)
+        self._ledger.add_doubt(lost_s, wasted_j)
+
     def _move_to(self, phase: Phase) -> None:
         self._ledger.close(self._loop)
+        self._doubt_unconfirmed(phase)
         if self._surprises:  # the first spans the change, and the others are the new phase's
             first, *later = self._surprises
             losses = [min(loss_against(phase.level(), odd.entry), first.worst_loss) for odd in later]

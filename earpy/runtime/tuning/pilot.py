@@ -13,13 +13,14 @@ from earpy.core.loops import Progress
 from earpy.core.policy import Decision
 from earpy.core.signature import Setting, Signature
 from earpy.core.turns import Choices, Situation, Turn, Window
-from earpy.runtime.tuning.schedule import LEAST_ITERATIONS
+from earpy.runtime.tuning.schedule import LEAST_ITERATIONS, LONG_WINDOW_S
 from earpy.runtime.tuning.tuner import Plan, Tuner
 
 UNTUNED_WINDOW_S = 1.0
 SETTLING_S = 0.03  # for a new limit to reach the hardware and the energy counters
 LONGEST_WAIT_S = 1.0  # well within the lease's time-out
 OVERDUE_ITERATIONS, OVERDUE_S = 1.5, 0.02
+INFLATED_PERIOD = 8  # times the present one: a pause had stretched the period that a window was planned by
 
 Snapshot = TypeVar("Snapshot")
 
@@ -94,7 +95,7 @@ class Pilot(Generic[Snapshot]):
         is_valid = rig.holds() and not was_suspended
         loop = window.situation.loop if window.situation else None
         has_same_loop = loop == (progress.loop if progress and self._choices and self.is_tuning else None)
-        if is_valid and has_same_loop and now_s < window.end_s - 1e-9:
+        if is_valid and has_same_loop and now_s < window.end_s - 1e-9 and not self._is_overlong(progress):
             if progress and window.settled_s is not None and progress.time_s >= window.settled_s:
                 window.start, window.started_s, window.settled_s = rig.refresh(window.start, progress), now_s, None
             self._seen = progress
@@ -103,13 +104,24 @@ class Pilot(Generic[Snapshot]):
         boundary = self._close(end, progress, is_valid, absent_s if was_suspended else 0.0)
         if not is_valid:
             self._setting = self._announced = None
+        is_stale = bool(was_suspended and boundary and boundary.time_s < now_s - absent_s)
+        if boundary and is_stale:  # no iteration has ended since, and the one that is running spans the suspension
+            boundary = msgspec.structs.replace(boundary, time_s=boundary.time_s + absent_s)
         self._seen = progress
         self._window = self._open(end, progress, boundary)
+        if is_stale and self._window.plan and self._window.settled_s is None:
+            self._window.settled_s = now_s
 
     def finish(self, progress: Progress | None) -> None:
         self._close(self._rig.snapshot(progress), progress, True, 0.0)
         if self._tuner:
             self._tuner.finish()
+
+    def _is_overlong(self, progress: Progress | None) -> bool:
+        window = self._window
+        if not (progress and window.situation) or window.end_s - self._looked_s < LONG_WINDOW_S:
+            return False
+        return window.situation.period_s > max(INFLATED_PERIOD * progress.period_s, LONGEST_WAIT_S)
 
     def _close(self, end: Snapshot, progress: Progress | None, is_valid: bool, absent_s: float) -> Progress | None:
         """Returns where the next window's account begins, so that no time is left out or counted twice."""

@@ -21,6 +21,7 @@ PROMPT_REFERENCE_S = 0.3  # off the schedule's grid, to reach a decision soon
 PROMPT_REFERENCE_ITERATIONS = 3.2
 PROMPT_SHARE_OF_SLOT = 0.5
 REMEMBERED_LOOPS, REMEMBERED_TRIALS = 8, 12
+HIDDEN_SHARE = 0.25  # of the limit: how far past it a phase in disguise may take the run before a reference looks
 LONGEST_REASON = 300
 TURBO_LOSS = 0.2  # turbo hides clock above the top step, which matters in a long first try
 
@@ -73,11 +74,13 @@ class Tuner:
         self._usable_memory: list[Trial] = []
         self._offered: dict[Setting, Setting] = {}
         self._quiet_until_s = 0.0
-        self._has_changed_setting = False
+        self._has_changed_setting = self._has_gpu = False
 
     def plan(self, situation: Situation) -> Plan:
         age_s, choices = situation.age_s, situation.choices
         default, loop, slot = choices.default, self._loop(situation.loop), next_slot(self._job_id, situation)
+        if not self._has_gpu and any(knob.startswith("gpu") for knob in choices.steps):
+            self._has_gpu, loop.is_outdated = True, True  # its power showed late, so earlier references lack it
         needs_reference = not loop.known or (loop.needs_reference and self._terms.has_references)
         if not choices.is_whole_job:
             # Only scheduled windows are untuned everywhere, and only their middle if clocks differ.
@@ -89,7 +92,7 @@ class Tuner:
             is_blind = LEAST_LAGS * choices.power_lag_s > slot.end_s - slot.start_s
             if needs_reference or is_blind or slot.is_others_reference:
                 return Plan(default, slot.end_s)
-        elif needs_reference:
+        elif needs_reference or self._may_hide_overrun(loop, situation):
             length_s = max(
                 PROMPT_REFERENCE_S,
                 PROMPT_REFERENCE_ITERATIONS * situation.period_s,
@@ -138,16 +141,27 @@ class Tuner:
             self._ledger.close(oldest)
         return loop
 
+    def _elapsed_s(self, situation: Situation) -> float:
+        return situation.age_s - situation.suspended_s - self._started_s
+
+    def _lost_at_most_s(self) -> float:
+        return self._ledger.lost_at_most_s() + sum(each.unbooked_loss_s() for each in self._loops.values())
+
+    def _may_hide_overrun(self, loop: Phases, situation: Situation) -> bool:
+        if self._terms.limit is None or not self._terms.has_references or (hidden_s := loop.hidden_loss_s()) <= 0:
+            return False
+        most = self._terms.limit * (1 + HIDDEN_SHARE)
+        return self._lost_at_most_s() + hidden_s > most / (1 + most) * self._elapsed_s(situation)
+
     def _guarded(
         self, decision: Decision, situation: Situation, span_s: float, loop: Phases
     ) -> tuple[Setting, Decision]:
         limit, choices = self._terms.limit, situation.choices
         if limit is None or not self._terms.has_references or decision.setting == choices.default:
             return decision.setting, decision
-        elapsed_s = situation.age_s - situation.suspended_s - self._started_s
-        lost_s = self._ledger.lost_at_most_s() + sum(each.unbooked_loss_s() for each in self._loops.values())
         # The iteration that is running will be measured only with the next window.
-        loss = affordable_loss(limit, elapsed_s - situation.period_s, lost_s, span_s + situation.period_s)
+        elapsed_s = self._elapsed_s(situation) - situation.period_s
+        loss = affordable_loss(limit, elapsed_s, self._lost_at_most_s(), span_s + situation.period_s)
         loss -= TURBO_LOSS * (span_s >= LONG_WINDOW_S and len(loop.known[-1].means) == 1)
         setting = guard(decision, choices, loss, lambda setting: loop.worst_loss(setting, choices.default))
         if setting in (decision.setting, decision.fallback):
@@ -165,17 +179,17 @@ class Tuner:
             self._offered, self._previous = {}, {}
         return History(
             default,
-            self._ladder,
+            list(self._ladder),  # copies, since a policy may change them
             math.inf if self._terms.limit is None else self._terms.limit,
             phase.trials(default, is_whole_job=choices.is_whole_job),
             self._previous.get(phase.number, default),
-            choices.steps,
+            dict(choices.steps),
             self._terms.threshold,
             phase.number,
             phase.signature,
             phase.means[DEFAULT].seconds,
             math.sqrt(self._ledger.noise.time),
-            self._usable_memory,
+            list(self._usable_memory),
         )
 
     @staticmethod
@@ -193,8 +207,9 @@ class Tuner:
             place = traceback.extract_tb(error.__traceback__, limit=2)[-1]
             raise PluginFailed(f"{place.filename}, line {place.lineno}: {type(error).__name__}: {error}") from error
         try:
-            fallback = decision.fallback and self._on_offer(decision.fallback, choices)
-            decision = Decision(self._on_offer(decision.setting, choices), decision.reason[:LONGEST_REASON], fallback)
+            fallback = None if decision.fallback is None else self._on_offer(decision.fallback, choices)
+            reason = str(decision.reason)[:LONGEST_REASON]
+            decision = Decision(self._on_offer(decision.setting, choices), reason, fallback)
         except (AttributeError, TypeError) as error:
             raise PluginFailed(f"decide returned {decision!r}, not a Decision with a Setting and a reason") from error
         if len(self._previous) > 8 * REMEMBERED_LOOPS:
