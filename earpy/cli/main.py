@@ -4,7 +4,21 @@ import importlib
 
 import click
 
-COMMANDS = ("config", "control", "daemon", "demo", "doctor", "learn", "policy", "run", "setup")
+COMMANDS = (
+    "acct",
+    "collector",
+    "config",
+    "control",
+    "daemon",
+    "db",
+    "demo",
+    "doctor",
+    "learn",
+    "policy",
+    "report",
+    "run",
+    "setup",
+)
 
 
 class LazyGroup(click.Group):

@@ -28,6 +28,11 @@ def _unused(convert: Callable[[str], object], names: str) -> list[Key]:
     return [Key(name, convert, also=tuple(also)) for name, *also in (word.split("/") for word in names.split())]
 
 
+def _of_ear(name: str, convert: Callable[[str], object], target: str, meaning: str, also: tuple[str, ...] = ()) -> Key:
+    """Files made from EAR's templates leave such keys empty, or with a placeholder."""
+    return Key(name, convert, target, meaning, also, is_advice=True)
+
+
 POLICY_FIELDS = (
     Key("Settings", v.threshold, "threshold", "The first number is the threshold, 0 to 1. A limit of 0 stops tuning"),
     Key("DefaultPstate", v.whole, "default_pstate", "The P-state that a job starts from"),
@@ -86,6 +91,37 @@ ENERGY_TAG_FIELDS = (
     Key("groups", v.people, "groups", "The same by group"),
     Key("accounts", v.people, "accounts", "The same by scheduler account"),
 )
+DATABASE_KEYS = (
+    Key("DBUrl", v.secret, "database_url", "`postgresql://`, `mariadb://` or `sqlite:///`. Default: SQLite"),
+    _of_ear("DBIp", v.word, "database_host", "Without a `DBUrl`, the database server"),
+    _of_ear("DBPort", v.port, "database_port", "Its port: 5432 means PostgreSQL. Default: MariaDB's 3306"),
+    _of_ear("DBDatabase", v.word, "database_name", "Its database. Default: `EAR`"),
+    _of_ear("DBUser", v.word, "database_user", "Its account. Default: `ear_daemon`"),
+    _of_ear("DBPassw", v.secret, "database_password", "Its password"),
+    Key("DBRetentionDays", v.whole, "retention_days", "How long loops, decisions and node power stay. Default: always"),
+)
+BUS_PASSWORD = Key("BusPassword", v.secret, "bus_password", "This node's, or this collector's, password for the bus")
+ACCOUNTING_KEYS = (
+    _of_ear("NodeUseDB", v.flag, "keeps_accounts", "With 0, the daemon keeps no accounts"),
+    Key(
+        "StateDir", v.absolute_path, "state_dir", "Keeps the spool and SQLite's file. Root's default: `/var/lib/earpy`"
+    ),
+    Key("SpoolSizeMB", v.count, "spool_size_mb", "The most that waits on a node for the collector. Default: 1024"),
+    _of_ear("NodeDaemonPowermonFreq", v.count, "power_period_s", "Seconds between records of node power. Default: 60"),
+    _of_ear("LibraryPeriod", v.count, "loop_period_s", "Seconds between stored loop signatures. Default: 10"),
+    _of_ear("DBReportLoops", v.flag, "keeps_loops", "With 0, loop signatures are not stored", ("ReportLoops",)),
+    Key("BusUrl", v.bus_urls, "bus_urls", "NATS servers, as `tls://HOST:PORT` or `nats://HOST:PORT`, with commas"),
+    BUS_PASSWORD,
+    Key("BusCaFile", v.absolute_path, "bus_ca_file", "The certificates to trust for the bus"),
+    _of_ear("EAROwner", v.word, "collector_user", "The user of the collector that a root daemon starts"),
+    Key("CollectorAddress", v.addresses, "collector_addresses", "Collectors for other hosts to ask, as `HOST:PORT`"),
+    Key("MungeSocket", v.absolute_path, "munge_socket", "That of the MUNGE service which vouches for those who ask"),
+    *DATABASE_KEYS,
+    Key("EnergyPrice", v.amount, "price_per_kwh", "The price of a kWh, for reports"),
+    Key("Currency", v.word, "currency", "That price's currency. Default: `EUR`"),
+    Key("CarbonIntensity", v.amount, "co2_g_per_kwh", "Grams of CO2 for a kWh, for reports"),
+    Key("PUE", v.overhead_factor, "pue", "The facility's energy over the nodes', for cost and CO2. Default: 1"),
+)
 MANAGER_FIELDS = (
     *_unused(v.name, "node"),
     *_unused(v.port, "port"),
@@ -111,6 +147,7 @@ KEYS = (
     Key("Mode", v.choice("production", "benchmarking"), "mode", "`production`, the default, or `benchmarking`"),
     Key("TmpDir", v.absolute_path, "tmp_dir", "Node-local folder for the socket and the state. Default: `/run/earpy`"),
     Key("SysfsRoot", v.absolute_path, "sysfs_root", "Where sensors and controls are read. Default: `/sys`"),
+    Key("NodeHostname", v.name, "hostname", "This node's name, where that is not the host's"),
     INCLUDE,
     SECRETS_FILE,
     DEFAULT_POLICY,
@@ -123,12 +160,14 @@ KEYS = (
     Key("PluginUsers", v.people, "plugin_users", "Who may run their own plugins, besides admins. Empty: nobody"),
     Key("PluginGroups", v.people, "plugin_groups", "The same by group"),
     Key("PluginAccounts", v.people, "plugin_accounts", "The same by scheduler account"),
+    Key("SchedulerUsers", v.people, "scheduler_users", "Who may say whose a job is, besides root: Flux's owner"),
     Key("NodeDaemonMinPstate", v.whole, "fastest_pstate", "The fastest P-state to lease", ("NodeDaemonMaxPstate",)),
     Key("NodeDaemonTurbo", v.flag, "allows_turbo", "With 0, P-state 0 is not leased. The stricter of the two holds"),
     Key("PluginEnergy", v.plugin, "energy_plugin", "`energy_plugin` for nodes whose tag has none"),
     Key("PluginPowerModel", v.model, "model", "`energy_model` for nodes whose tag has none", is_advice=True),
     Key("CoefficientsDir", v.folder, "coefficients_dir", "The folder of the models' files", is_advice=True),
     *BMC_KEYS,
+    *ACCOUNTING_KEYS,
     POLICY,
     TAG,
     ISLAND,
@@ -137,20 +176,20 @@ KEYS = (
     Key("NodeName", str, fields=(*_unused(v.whole, "CPUs Island"), *_unused(v.text, "DefCoefficientsFile"))),
     Key("edcmontag", v.name, fields=tuple(_unused(str, "pdu_type pdu_ips host sensor_list"))),
     # The database and its cache.
-    *_unused(v.text, "DBIp DBSecIP DBDatabase DBUser DBCommandsUser"),
-    *_unused(v.secret, "DBPassw DBCommandsPassw DBUrl BusUrl"),
-    *_unused(v.port, "DBPort DBDaemonPortTCP DBDaemonPortSecTCP DBDaemonSyncPort"),
-    *_unused(v.flag, "DBReportNodeDetail/ReportNodeDetail DBReportSigDetail/ReportSigDetail DBReportLoops/ReportLoops"),
+    *_unused(v.text, "DBSecIP DBCommandsUser"),
+    *_unused(v.secret, "DBCommandsPassw"),
+    *_unused(v.port, "DBDaemonPortTCP DBDaemonPortSecTCP DBDaemonSyncPort"),
+    *_unused(v.flag, "DBReportNodeDetail/ReportNodeDetail DBReportSigDetail/ReportSigDetail"),
     *_unused(v.whole, "DBMaxConnections DBDaemonAggregationTime DBDaemonInsertionTime DBDaemonMemorySize"),
     *_unused(v.wholes, "DBDaemonMemorySizePerType"),
     *_unused(v.flag, "DBDaemonUseLog"),
     # EAR's node daemon and runtime.
     *_unused(v.port, "NodeDaemonPort"),
-    *_unused(v.whole, "NodeDaemonPowermonFreq NodeDaemonVerbose Verbose"),
-    *_unused(v.flag, "NodeUseDB NodeUseEARDBD NodeUseLog NodeDaemonForceFrequencies/NodeForceFrequencies"),
+    *_unused(v.whole, "NodeDaemonVerbose Verbose"),
+    *_unused(v.flag, "NodeUseEARDBD NodeUseLog NodeDaemonForceFrequencies/NodeForceFrequencies"),
     *_unused(v.text, "EARDReportPlugins EARLReportPlugins EARDBDReportPlugins EARGMReportPlugins"),
-    *_unused(v.text, "PluginPolicy EtcDir InstDir NetworkExtension EAROwner"),
-    *_unused(v.whole, "MinTimePerformanceAccuracy DynAISLevels DynAISWindowSize DynaisTimeout LibraryPeriod"),
+    *_unused(v.text, "PluginPolicy EtcDir InstDir NetworkExtension"),
+    *_unused(v.whole, "MinTimePerformanceAccuracy DynAISLevels DynAISWindowSize DynaisTimeout"),
     *_unused(v.whole, "CheckEARModeEvery"),
     # The cluster manager.
     *_unused(v.text, "EARGMHost EARGMMail EARGMPolicy"),

@@ -1,5 +1,6 @@
 """The settings that ear.conf gives. What it leaves out is None."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -95,12 +96,50 @@ class Manager(msgspec.Struct, frozen=True):
     meta: tuple[int, ...] = ()  # the managers that it supervises
 
 
+class Accounting(msgspec.Struct, frozen=True, kw_only=True):
+    """How records are made, carried, stored and priced."""
+
+    keeps_accounts: bool = True
+    state_dir: Path | None = None
+    spool_size_mb: int = 1024
+    power_period_s: int = 60
+    loop_period_s: int = 10
+    keeps_loops: bool = True
+    bus_urls: tuple[str, ...] = ()
+    bus_password: Secret | None = None
+    bus_ca_file: Path | None = None
+    collector_user: str | None = None
+    collector_addresses: tuple[str, ...] = ()
+    munge_socket: Path | None = None
+    database_url: Secret | None = None
+    database_host: str | None = None
+    database_port: int | None = None
+    database_name: str | None = None
+    database_user: str | None = None
+    database_password: Secret | None = None
+    retention_days: int = 0
+    price_per_kwh: float | None = None
+    currency: str = "EUR"
+    co2_g_per_kwh: float | None = None
+    pue: float = 1.0
+
+    @property
+    def state_path(self) -> Path:
+        """Of the user who asks, so only the services ask."""
+        if self.state_dir or os.geteuid() == 0:
+            return self.state_dir or Path("/var/lib/earpy")
+        return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "earpy")
+
+
 class Config(msgspec.Struct, frozen=True, kw_only=True):
     source_path: Path | None = None
     other_files: tuple[Path, ...] = ()  # those that it includes, and its secrets file
     mode: Literal["production", "benchmarking"] = "production"
     tmp_dir: Path = Path("/run/earpy")
     sysfs_root: Path = Path("/sys")
+    hostname: str | None = None
+    accounting: Accounting = Accounting()
+    scheduler_users: frozenset[str] = frozenset()
     has_unread_secrets: bool = False
     default_policy: str = "min_energy"
     policies: dict[str, PolicyConfig] = {}
@@ -125,12 +164,17 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     def socket_path(self) -> Path:
         return self.tmp_dir / SOCKET_NAME
 
+    @property
+    def node_name(self) -> str:
+        """As the accounts and the bus know this node."""
+        return short_name(self.hostname)
+
     def policy(self, name: str) -> PolicyConfig:
         return self.policies.get(name, PolicyConfig())
 
     def for_node(self, hostname: str | None = None) -> NodeConfig:
         """None is this node. One that no island lists has the default tag."""
-        host = short_name(hostname)
+        host = short_name(hostname or self.hostname)
         island = next((island for island in self.islands if host in island.nodes.hosts()), None)
         tag_name = (island and island.tag) or self.default_tag
         tag = self.tags.get(tag_name or "", Tag())

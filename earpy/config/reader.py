@@ -25,7 +25,8 @@ FIELDS_BY_LOWER_CASE = {
     if key.fields
 }
 # Jobs cannot read the secrets file, and must agree with the daemon on everything else.
-FOR_SECRETS_FILE = {None, keys.TAG.target, *(key.target for key in keys.BMC_KEYS)}
+FOR_SECRETS_FILE = {None, keys.TAG.target, *(key.target for key in (*keys.BMC_KEYS, *keys.DATABASE_KEYS))}
+FOR_SECRETS_FILE |= {keys.BUS_PASSWORD.target}
 
 
 class Setting(NamedTuple):

@@ -125,6 +125,12 @@ def whole(value: str) -> int:
     return int(_bare(value))
 
 
+def count(value: str) -> int:
+    if not re.fullmatch("0*[1-9][0-9]{0,8}", _bare(value)):
+        raise ValueError("expected a whole number above 0")
+    return whole(value)
+
+
 def wholes(value: str) -> tuple[int, ...]:
     return tuple(whole(item.strip()) for item in value.split(","))
 
@@ -137,6 +143,14 @@ def port(value: str) -> int:
 
 def number(value: str) -> float:
     return _between(value, -1, 1e30, "a number")
+
+
+def amount(value: str) -> float:
+    return _between(value, 0, 1e9, "a number with a decimal point and without a unit, such as 0.25")
+
+
+def overhead_factor(value: str) -> float:
+    return _between(value, 1, 10, "a number from 1 to 10, such as 1.2")
 
 
 def least_watts(value: str) -> float:
@@ -170,8 +184,8 @@ def gigahertz(value: str) -> int:
 def frequency(value: str) -> int | None:
     """In kHz. EAR takes a number with a dot or below 10 for GHz, and 0 for none."""
     expected = "GHz such as 2.4, or kHz such as 2400000"
-    amount = _between(value, 0, 1e7, expected)
-    khz = amount * 1e6 if amount < 10 else amount
+    given = _between(value, 0, 1e7, expected)
+    khz = given * 1e6 if given < 10 else given
     if 0 < khz < 1e5:
         raise ValueError(f"expected {expected}")
     return round(khz) or None
@@ -179,6 +193,15 @@ def frequency(value: str) -> int | None:
 
 def host_and_port(value: str) -> str:
     return _address(value, HOST, "HOST or HOST:PORT")
+
+
+def addresses(value: str) -> tuple[str, ...]:
+    return tuple(host_and_port(item.strip()) for item in value.split(","))
+
+
+def bus_urls(value: str) -> tuple[str, ...]:
+    expected = "URLs such as tls://bus1:4222, with the password in BusPassword"
+    return tuple(_address(item.strip(), rf"(?:nats|tls)://{HOST}", expected) for item in value.split(","))
 
 
 def url(value: str) -> str:
@@ -196,10 +219,10 @@ def _address(value: str, pattern: str, expected: str) -> str:
 
 
 def _between(value: str, least: float, most: float, expected: str) -> float:
-    amount = float(_bare(value)) if DECIMAL.fullmatch(_bare(value)) else math.nan
-    if not least <= amount <= most:
+    given = float(_bare(value)) if DECIMAL.fullmatch(_bare(value)) else math.nan
+    if not least <= given <= most:
         raise ValueError(f"expected {expected}")
-    return amount
+    return given
 
 
 def _bare(value: str) -> str:

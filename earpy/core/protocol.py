@@ -1,6 +1,6 @@
 """Messages between a job and the node daemon: one JSON message a packet on a SOCK_SEQPACKET socket.
 
-None names a user or carries an energy figure to the daemon: it takes those from the kernel and its own sensors.
+Only a scheduler's may name a user. None says what a job has used: the daemon takes that from its own sensors.
 """
 
 from typing import Annotated
@@ -8,13 +8,16 @@ from typing import Annotated
 import msgspec
 
 from earpy.core.controls import Controls, Range
+from earpy.core.entries import Metrics, Scheduler
 from earpy.core.findings import Finding
 from earpy.core.grants import Grant, Wish
 from earpy.core.readings import NodeReading
+from earpy.core.signature import Setting
 from earpy.core.telemetry import Telemetry
 
 VERSION = 2
 SOCKET_NAME = "earpy.sock"  # under TmpDir
+INBOX_NAME = "inbox"  # under TmpDir: a file for each notice of a scheduler's that the daemon did not answer
 LEASE_TIMEOUT_S = 3.0  # a lease ends when its connection closes or has been silent for this long
 READING_GAP_S = 0.02  # finer energy readings would leak what other users compute
 
@@ -23,6 +26,108 @@ JobId = Annotated[str, msgspec.Meta(pattern=r"^[\w.+-]{1,64}\Z")]
 
 class Message(msgspec.Struct, tag=True, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int = VERSION
+
+
+class StepName(msgspec.Struct, frozen=True):
+    scheduler: Scheduler
+    job: JobId
+    step: JobId | None = None  # None lets the daemon find it
+
+
+class OwnRun(msgspec.Struct, frozen=True):
+    """What `earpy run` says of itself, for a job that no scheduler announces."""
+
+    started_s: int
+    name: str
+
+
+class ScheduledJob(msgspec.Struct, frozen=True, kw_only=True):
+    """What a scheduler says of a job, and of its part of this node."""
+
+    scheduler: Scheduler
+    id: JobId
+    uid: int
+    gid: int | None = None
+    attempt: int | None = None
+    started_s: int | None = None  # the scheduler's own, which is the same for all nodes
+    alias: str | None = None
+    account: str | None = None
+    name: str | None = None
+    partition: str | None = None
+    nodes: int | None = None
+    cores: list[int] | None = None  # counted from 0 in the order of the node's topology, as schedulers do
+    gpus: list[int] | None = None
+    is_vouched: bool = False  # otherwise alias and account came through the user's environment, and grant nothing
+
+
+class Notice(Message, frozen=True, kw_only=True):
+    """A scheduler's, so only from root, the daemon's user or SchedulerUsers. Answered by Noted.
+
+    Each stands alone, and may come twice, late or not at all.
+    """
+
+    job: ScheduledJob
+    time_s: float  # by the wall clock
+
+
+class JobBegan(Notice, frozen=True, kw_only=True):
+    pass
+
+
+class StepBegan(Notice, frozen=True, kw_only=True):
+    step: JobId
+    name: str | None = None
+    pid: int | None = None  # of the scheduler's process that the step's tasks descend from
+    wish: Wish = Wish()
+    is_clock_taken: bool = False  # the scheduler sets it, as with --cpu-freq
+
+
+class StepEnded(Notice, frozen=True, kw_only=True):
+    step: JobId
+
+
+class JobEnded(Notice, frozen=True, kw_only=True):
+    pass
+
+
+class ProgramSummary(msgspec.Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    started_s: float  # all times here and below are by the wall clock
+    ended_s: float
+    ranks: int | None = None
+    policy: str | None = None
+    threshold: float | None = None
+    metrics: Metrics = Metrics()
+    saved_j: float | None = None
+    saved_margin_j: float | None = None
+    lost_s: float | None = None
+    is_learning: bool = False
+
+
+class LoopSummary(msgspec.Struct, frozen=True, kw_only=True):
+    time_s: float
+    duration_s: float
+    iterations: float | None = None
+    calls_per_iteration: float | None = None
+    metrics: Metrics = Metrics()
+
+
+class ChoiceSummary(msgspec.Struct, frozen=True):
+    time_s: float
+    setting: Setting
+    reason: str
+
+
+class Tell(Message, frozen=True, kw_only=True):
+    """What the runtime has seen of a program, for the accounts of the job that the sender occupies. Answered by Noted.
+
+    Loops and choices add to those told before. A summary replaces the last, which is stored when the step ends.
+    """
+
+    application: int = 0
+    summary: ProgramSummary | None = None
+    loops: list[LoopSummary] = []
+    choices: list[ChoiceSummary] = []
 
 
 class Read(Message, frozen=True):
@@ -40,6 +145,8 @@ class Occupy(Message, frozen=True):
     wish: Wish = Wish()
     gpu_variables: dict[str, str] = {}  # such as CUDA_VISIBLE_DEVICES
     is_launcher: bool = False  # its CPUs stand for the job's in the account, while no engine names any
+    step: StepName | None = None  # that it runs in; believed only if the scheduler has given the sender that job
+    run: OwnRun | None = None
 
 
 class Describe(Message, frozen=True):
@@ -78,6 +185,10 @@ class Reading(Message, frozen=True):
     is_apportioned: bool = False  # the job has shared the node, so its totals are a part of the meter's
     leased: Controls = Controls()  # what this connection's lease holds now; nothing if it has none or lost it
     used_gpus: int = 0  # how many the job has computed on; one more makes for another Offer
+
+
+class Noted(Message, frozen=True):
+    pass
 
 
 class Granted(Message, frozen=True):
@@ -125,5 +236,6 @@ class Refused(Message, frozen=True, omit_defaults=True):
     control: str | None = None  # the field of `Controls` that is at fault, if only one is
 
 
-Request = Read | Occupy | Describe | SetControls | Report | Switch | SetPowerCap
-Reply = Reading | Granted | Offer | Applied | Status | Refused
+AnyNotice = JobBegan | StepBegan | StepEnded | JobEnded
+Request = Read | Occupy | Describe | SetControls | Tell | Report | Switch | SetPowerCap | AnyNotice
+Reply = Noted | Reading | Granted | Offer | Applied | Status | Refused

@@ -91,6 +91,7 @@ class SimulatedNode:
             "# A simulated node.\n"
             f"SysfsRoot={self.root}\n"
             f"TmpDir={tmp_dir.absolute()}\n"
+            "NodeUseDB=0\n"
             "DefaultPowerPolicy=min_energy\n"
             "Policy=monitoring Settings=0\n"
             "Policy=min_energy Settings=0.05\n",

@@ -1,0 +1,1 @@
+"""The service that stores the nodes' records and answers questions about them."""

@@ -1,0 +1,85 @@
+"""Questions to the collector, and its answers. None names the asker: the kernel or MUNGE does."""
+
+from typing import Literal
+
+import msgspec
+
+from earpy.core.entries import Application, Choice, Event, LoopSample, NodePower, NodeUsage, Run
+from earpy.core.readings import Quality
+
+QUERY_VERSION = 1
+
+Grouping = Literal["user", "account", "group", "node", "tag", "island"]
+Detail = Literal["loops", "choices", "events"]
+
+
+class Query(msgspec.Struct, frozen=True, kw_only=True, tag=True, forbid_unknown_fields=True):
+    version: int = QUERY_VERSION
+    since_s: float | None = None
+    until_s: float | None = None
+
+
+class JobName(msgspec.Struct, frozen=True):
+    id: str  # an id or an alias. That of an array or a heterogeneous job finds all its parts
+    step: str | None = None
+
+
+class JobQuery(Query, frozen=True, kw_only=True):
+    """The jobs that ran within the time and pass every filter. Answered by JobRecords, newest first."""
+
+    jobs: tuple[JobName, ...] = ()
+    users: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+    name: str | None = None  # of the job, a step or a program
+    energy_tag: str | None = None
+    limit: int | None = 20
+    details: tuple[Detail, ...] = ()
+
+
+class ReportQuery(Query, frozen=True, kw_only=True):
+    """Answered by a ReportRow for each value of `by`, or one for everything.
+
+    What lies partly outside the time counts in proportion. An admin who names no user, account, group or tag gets the
+    nodes' meters, idle time included; everything else adds up jobs.
+    """
+
+    by: Grouping | None = None
+    only: dict[Grouping, tuple[str, ...]] = {}
+
+
+class PowerQuery(Query, frozen=True, kw_only=True):
+    """An admin's. Answered by NodePower entries, oldest first."""
+
+    nodes: tuple[str, ...] = ()
+
+
+class EventQuery(Query, frozen=True, kw_only=True):
+    """An admin's. Answered by Event entries, oldest first."""
+
+    nodes: tuple[str, ...] = ()
+
+
+class JobRecord(msgspec.Struct, frozen=True, kw_only=True, tag=True, omit_defaults=True):
+    """A large job comes as several in a row, each with the same `number` and `run` and some of its entries."""
+
+    number: int  # tells runs apart
+    run: Run
+    usages: list[NodeUsage] = []
+    applications: list[Application] = []
+    loops: list[LoopSample] = []
+    choices: list[Choice] = []
+    events: list[Event] = []
+
+
+class ReportRow(msgspec.Struct, frozen=True, kw_only=True, tag=True):
+    key: str | None
+    total_j: float | None
+    idle_j: float | None = None  # inside the total, where that is from the nodes' meters
+    saved_j: float | None = None
+    node_s: float = 0.0  # time, summed over the nodes
+    covered_s: float = 0.0  # the part of that with a reading
+    joules_by_quality: dict[Quality, float] = {}
+
+
+AnyQuery = JobQuery | ReportQuery | PowerQuery | EventQuery
+Row = JobRecord | ReportRow | NodePower | Event

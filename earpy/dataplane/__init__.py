@@ -1,0 +1,1 @@
+"""How records and questions travel between nodes, users and the collector."""
