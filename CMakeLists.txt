@@ -36,3 +36,6 @@ target_link_libraries(earpy_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
 
 install(TARGETS earpy earpy_host DESTINATION earpy/_native)
 install(FILES ${generated}/layout.py DESTINATION earpy/_native)
+# `earpy setup` compiles these against the site's own scheduler.
+install(DIRECTORY spank flux_jobtap DESTINATION earpy/_native/sources OPTIONAL)
+install(DIRECTORY csrc/scheduler DESTINATION earpy/_native/sources/csrc)
