@@ -37,7 +37,7 @@ def restored(node):
 
 
 def daemon_in(folder, tmp_dir):
-    (folder / "ear.conf").write_text(f"TmpDir={tmp_dir}\nSysfsRoot={folder / 'sys'}\n")
+    (folder / "ear.conf").write_text(f"TmpDir={tmp_dir}\nSysfsRoot={folder / 'sys'}\nNodeUseDB=0\n")
     return DaemonProcess(folder / "ear.conf")
 
 

@@ -205,7 +205,7 @@ def test_gpus_are_offered_on_a_node_without_cpufreq(tmp_path):
     for folder in ("cpufreq", "intel_uncore_frequency"):
         shutil.rmtree(root / CPU_FOLDER / folder)
     (root / tree.zone_folder(0) / "constraint_0_name").unlink()
-    write_tree(tmp_path, {"ear.conf": f"SysfsRoot={root}\nTmpDir={tmp_path}/run"})
+    write_tree(tmp_path, {"ear.conf": f"SysfsRoot={root}\nTmpDir={tmp_path}/run\nNodeUseDB=0"})
     with DaemonProcess(tmp_path / "ear.conf") as daemon, daemon.client() as client:
         client.occupy(Occupy("job", pids))
         steering = Steering(client)

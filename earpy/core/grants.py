@@ -11,6 +11,7 @@ class Wish(msgspec.Struct, frozen=True):
     default_khz: int | None = None
     energy_tag: str | None = None
     model: str | None = None
+    learning_pstate: int | None = None  # run untuned at this P-state, in a record that is marked as learning
 
 
 class Grant(msgspec.Struct, frozen=True):
@@ -23,3 +24,5 @@ class Grant(msgspec.Struct, frozen=True):
     is_fixed: bool = False  # the default setting is the site's order, and may be leased without may_tune
     model: ModelChoice = ModelChoice()
     bars_plugins: bool = False  # the site lists who may run their own, and this user is not among them
+    is_learning: bool = False
+    is_provisional: bool = False  # the scheduler has yet to name the job's account, which may grant more; ask again

@@ -3,6 +3,7 @@
 Only a scheduler's may name a user. None says what a job has used: the daemon takes that from its own sensors.
 """
 
+import zlib
 from typing import Annotated
 
 import msgspec
@@ -41,6 +42,11 @@ class OwnRun(msgspec.Struct, frozen=True):
     name: str
 
 
+def own_run_id(job: str) -> str:
+    """The id under which the accounts know an `earpy run`, by `Occupy.job`. No scheduler's id starts as it does."""
+    return f"e{zlib.crc32(job.encode()) >> 4:07x}"
+
+
 class ScheduledJob(msgspec.Struct, frozen=True, kw_only=True):
     """What a scheduler says of a job, and of its part of this node."""
 
@@ -58,6 +64,7 @@ class ScheduledJob(msgspec.Struct, frozen=True, kw_only=True):
     cores: list[int] | None = None  # counted from 0 in the order of the node's topology, as schedulers do
     gpus: list[int] | None = None
     is_vouched: bool = False  # otherwise alias and account came through the user's environment, and grant nothing
+    has_ended: bool = False  # in an answer to the daemon's question: this attempt is over, or the job is unknown
 
 
 class Notice(Message, frozen=True, kw_only=True):
@@ -71,7 +78,7 @@ class Notice(Message, frozen=True, kw_only=True):
 
 
 class JobBegan(Notice, frozen=True, kw_only=True):
-    pass
+    pid: int | None = None  # of a process of the scheduler's that the job cannot outlive, such as Flux's broker
 
 
 class StepBegan(Notice, frozen=True, kw_only=True):
@@ -193,6 +200,7 @@ class Noted(Message, frozen=True):
 
 class Granted(Message, frozen=True):
     grant: Grant
+    account_id: str | None = None  # under which `earpy acct` will show the job
 
 
 class Offer(Message, frozen=True):
