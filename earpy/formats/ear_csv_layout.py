@@ -1,0 +1,84 @@
+"""The columns of EAR 6's CSV files, earpy's own that follow them, and what they mean."""
+
+from typing import NamedTuple
+
+CSV_VERSION = 1
+SEPARATOR = ";"
+SOCKETS, GPUS = 4, 8
+
+# Slurm's numbers for its special steps. EAR has no line for a whole job, so earpy's gets the number for "no step".
+STEP_NUMBERS = {"interactive": 0xFFFFFFFA, "batch": 0xFFFFFFFB, "extern": 0xFFFFFFFC, None: 0xFFFFFFFE}
+
+
+class Meaning(NamedTuple):
+    field: str
+    scale: float = 1.0  # of the field's units in one of the column's
+    may_be_zero: bool = False  # elsewhere EAR writes 0 for what it does not know
+
+
+SIGNATURE = {
+    "AVG_CPUFREQ_KHZ": Meaning("cpu_khz"),
+    "AVG_IMCFREQ_KHZ": Meaning("uncore_khz"),
+    "DEF_FREQ_KHZ": Meaning("default_khz"),
+    "TIME_SEC": Meaning("time_s"),
+    "CPI": Meaning("cpi"),
+    "TPI": Meaning("bytes_per_instruction"),
+    "MEM_GBS": Meaning("memory_bytes_per_s", 1e9),
+    "IO_MBS": Meaning("io_bytes_per_s", 1e6, may_be_zero=True),
+    "PERC_MPI": Meaning("mpi_share", 0.01, may_be_zero=True),
+    "DC_NODE_POWER_W": Meaning("power_w"),
+    "DRAM_POWER_W": Meaning("dram_power_w"),
+    "PCK_POWER_W": Meaning("cpu_power_w"),
+    "CPU_GFLOPS": Meaning("flops_per_s", 1e9),
+    "EARPY_VPI": Meaning("vector_share", 0.01),
+}
+GPU_SIGNATURE = {
+    "POWER_W": Meaning("power_w"),
+    "FREQ_KHZ": Meaning("clock_khz"),
+    "MEM_FREQ_KHZ": Meaning("memory_clock_khz"),
+    "UTIL_PERC": Meaning("use", 0.01, may_be_zero=True),
+    "MEM_UTIL_PERC": Meaning("memory_use", 0.01, may_be_zero=True),
+    "GFLOPS": Meaning("flops_per_s", 1e9),
+}
+
+JOB = (
+    *("JOBID", "STEPID", "APPID", "USERID", "GROUPID", "ACCOUNTID", "JOBNAME", "ENERGY_TAG"),
+    *("JOB_START_TIME", "JOB_END_TIME", "JOB_START_DATE", "JOB_END_DATE", "JOB_EARL_START_TIME", "JOB_EARL_END_TIME"),
+    *(
+        "POLICY",
+        "POLICY_TH",
+        "JOB_NPROCS",
+        "JOB_TYPE",
+        "JOB_DEF_FREQ",
+        "EARL_ENABLED",
+        "EAR_LEARNING_PHASE",
+        "NODENAME",
+    ),
+)
+CACHE_FIGURES = ("MISSES", "HITS", "ACCESSES", "MISSRATE", "HITRATE")
+FLOP_COUNTERS = tuple(f"{kind}OPS_{width}" for kind in ("SP", "DP") for width in ("SINGLE", 128, 256, 512))
+FIGURES = (
+    *list(SIGNATURE)[:-2],
+    *("CYCLES", "INSTRUCTIONS", "STALLS_FETCH_DECODE", "STALLS_RESOURCES", "STALLS_MEMORY", "CPU_GFLOPS", "CPU_UTIL"),
+    *(f"{level}_{figure}" for figure in CACHE_FIGURES for level in ("L1", "L2", "L3", "LL")),
+    *FLOP_COUNTERS,
+    *(f"{figure}{socket}" for socket in range(SOCKETS) for figure in ("TEMP", "CPU_POWER", "DRAM_POWER")),
+    *(f"GPU{gpu}_{figure}" for gpu in range(GPUS) for figure in (*GPU_SIGNATURE, "TEMP", "MEMTEMP")),
+)
+DAEMON = (
+    *("NODEMGR_DC_NODE_POWER_W", "NODEMGR_DRAM_POWER_W", "NODEMGR_PCK_POWER_W", "NODEMGR_MAX_DC_POWER_W"),
+    *("NODEMGR_MIN_DC_POWER_W", "NODEMGR_TIME_SEC", "NODEMGR_AVG_CPUFREQ_KHZ", "NODEMGR_DEF_FREQ_KHZ"),
+)
+OWN = (
+    *("EARPY_VERSION", "EARPY_QUALITY", "EARPY_COVERAGE", "EARPY_APPORTIONED", "EARPY_CUT_SHORT", "EARPY_SOURCE"),
+    *("EARPY_ENERGY_J", "EARPY_CPU_J", "EARPY_DRAM_J", "EARPY_GPU_J", "EARPY_NODES", "EARPY_START_S"),
+    *("EARPY_SAVED_J", "EARPY_SAVED_MARGIN_J", "EARPY_LOST_S", "EARPY_VPI"),
+    *("EARPY_JOB_NAME", "EARPY_ALIAS", "EARPY_ATTEMPT", "EARPY_RUN_START_S"),
+)
+LOOP = ("LOOPID", "LOOP_NEST_LEVEL", "LOOP_SIZE", "TIMESTAMP", "ELAPSED", "DATE")
+OWN_LOOP = ("EARPY_VERSION", "EARPY_TIME_S", "EARPY_DURATION_S", "EARPY_ITERATIONS", "EARPY_VPI", "EARPY_RUN_START_S")
+LOOP_FLAGS = ("EARPY_SIMULATED", "EARPY_ESTIMATED", "EARPY_APPORTIONED")
+LOOP_NAMES = {"TIME_SEC": "ITER_TIME_SEC", "CPU_GFLOPS": "GFLOPS"}
+
+APPLICATION_COLUMNS = (*JOB, *FIGURES, *DAEMON, *OWN)
+LOOP_COLUMNS = ("JOBID", "STEPID", "APPID", "NODENAME", *FIGURES, *LOOP, *OWN_LOOP, *LOOP_FLAGS)
