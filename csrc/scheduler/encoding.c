@@ -135,7 +135,8 @@ char *notice_encode(enum notice_kind kind, const struct notice *notice, struct t
             write_wish(out, notice->options);
         fprintf(out, "\"is_clock_taken\":%s,", notice->is_clock_taken ? "true" : "false");
     }
-    fprintf(out, "\"time_s\":%lld.%06ld}", (long long)now.tv_sec, now.tv_nsec / 1000);
+    long long time_us = notice->time_s > 0 ? notice->time_s * 1e6 : now.tv_sec * 1000000LL + now.tv_nsec / 1000;
+    fprintf(out, "\"time_s\":%lld.%06lld}", time_us / 1000000, time_us % 1000000); /* %f follows the locale */
     if (fclose(out) == 0)
         return text;
     free(text);

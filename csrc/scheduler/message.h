@@ -21,6 +21,7 @@ struct notice {
     const char *alias, *account, *name, *partition;
     const char *cores, *gpus; /* such as "0-3,8" */
     bool is_vouched;
+    double time_s; /* when it happened, by the wall clock; 0 is now */
 
     const char *step; /* for STEP_BEGAN and STEP_ENDED; the rest for STEP_BEGAN alone */
     const char *step_name;

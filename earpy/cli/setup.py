@@ -6,13 +6,17 @@ from pathlib import Path
 import click
 
 from earpy.cli.common import Command, config_option
+from earpy.cli.setup_slurm import slurm
 from earpy.config.loader import load_config
 from earpy.config.systemd import systemd_unit
 
 
 @click.group()
 def setup() -> None:
-    """Print the files that tie earpy into a system."""
+    """Make the files that tie earpy into a system."""
+
+
+setup.add_command(slurm)
 
 
 @setup.command(cls=Command)

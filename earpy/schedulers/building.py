@@ -9,12 +9,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from earpy._native import layout
 from earpy.core.errors import EarpyError
 
 PACKAGE = Path(__file__).resolve().parent.parent
 INSTALLED_SOURCES = PACKAGE / "_native" / "sources"
 SOURCES = INSTALLED_SOURCES if INSTALLED_SOURCES.is_dir() else PACKAGE.parent  # an editable install's are its checkout
 SHARED_SOURCES = SOURCES / "csrc" / "scheduler"
+SHIM = Path(layout.__file__).with_name("libearpy.so")
 FLAGS = ("-std=gnu11", "-D_GNU_SOURCE=1", "-O2", "-Wall", "-Wextra", "-fPIC", "-fstack-protector-strong")
 
 
@@ -28,10 +30,10 @@ def read_macro(header: str, macro: str, package: str, flags: Sequence[str] = ())
 
 
 def build_plugin(sources: Sequence[str], output: Path, flags: Sequence[str] = ()) -> None:
-    """`sources` are patterns such as "spank/*.c". csrc/scheduler is added, and EARPY_PYTHON names this Python."""
+    """`sources` are patterns such as "spank/*.c". csrc/scheduler is added, and two macros name this earpy."""
     files = [path for pattern in sources for path in sorted(SOURCES.glob(pattern))] + sorted(SHARED_SOURCES.glob("*.c"))
-    python = "".join(f"\\{byte:03o}" for byte in os.fsencode(sys.executable))
-    words = [*FLAGS, "-shared", f"-I{SHARED_SOURCES}", f'-DEARPY_PYTHON="{python}"', *map(str, files), *flags]
+    macros = [_text_macro("EARPY_PYTHON", sys.executable), _text_macro("EARPY_SHIM", str(SHIM))]
+    words = [*FLAGS, "-shared", f"-I{SHARED_SOURCES}", *macros, *map(str, files), *flags]
     umask = os.umask(0o022)  # every user's commands load it
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +48,11 @@ def build_plugin(sources: Sequence[str], output: Path, flags: Sequence[str] = ()
         raise EarpyError(f"cannot write {output}: {error.strerror}") from error
     finally:
         os.umask(umask)
+
+
+def _text_macro(name: str, text: str) -> str:
+    escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(text))
+    return f'-D{name}="{escaped}"'
 
 
 def _compile(words: list[str], text: str = "") -> subprocess.CompletedProcess[str]:
