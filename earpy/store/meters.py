@@ -1,0 +1,85 @@
+"""What is kept for each node: the sums of its meter by hour and by day, and which times they cover."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from earpy.store import bulk
+from earpy.store.entry_rows import EntryRow
+from earpy.store.schema import DAY_S, HOUR_S, POWER_KINDS, USAGE_KINDS, meters, nodes
+
+
+class NodeRow(msgspec.Struct, gc=False):
+    name: str
+    island: str | None = None
+    metered_since_s: float | None = None
+    pruned_until_s: float | None = None  # power up to here is in the sums alone
+    unmetered_since_s: float | None = None  # these two bound the jobs that ran before the meter did
+    unmetered_until_s: float | None = None
+
+
+class MeterRow(msgspec.Struct, gc=False):
+    length_s: int
+    started_s: int
+    node: str
+    island: str
+    quality: int
+    node_s: float = 0.0
+    covered_s: float = 0.0
+    joules: float | None = None
+    idle_j: float | None = None
+
+
+class Nodes:
+    """The nodes of one transaction."""
+
+    def __init__(self, connection: Connection, rows: Iterable[EntryRow]) -> None:
+        self.connection = connection
+        names = {row.node for row in rows if row.kind in POWER_KINDS or row.kind in USAGE_KINDS}
+        self.stored = {row[0]: tuple(row) for row in bulk.select_among(connection, select(nodes), nodes.c.name, names)}
+        self.nodes = {name: NodeRow(*self.stored.get(name, (name,))) for name in names}
+
+    def was_pruned(self, row: EntryRow) -> bool:
+        """A node sends its periods in order, so one that is no later than a pruned one has been counted."""
+        return row.kind in POWER_KINDS and row.ended_s <= (self.nodes[row.node].pruned_until_s or -1)
+
+    def take(self, rows: list[EntryRow]) -> None:
+        sums: dict[tuple[Any, ...], MeterRow] = {}
+        for row in rows:
+            if (node := self.nodes.get(row.node)) is None:
+                continue
+            node.island = row.island or node.island
+            is_early = node.metered_since_s is None or row.started_s < node.metered_since_s
+            if row.kind in POWER_KINDS:
+                spread(row, HOUR_S, sums)
+                spread(row, DAY_S, sums)
+                if is_early:
+                    node.metered_since_s = row.started_s
+            elif is_early and row.kind in USAGE_KINDS:
+                if node.unmetered_since_s is None or row.started_s < node.unmetered_since_s:
+                    node.unmetered_since_s = row.started_s
+                node.unmetered_until_s = max(node.unmetered_until_s or 0, (row.ended_s // DAY_S + 1) * DAY_S)
+        changed = [node for name, node in self.nodes.items() if msgspec.structs.astuple(node) != self.stored.get(name)]
+        bulk.insert(self.connection, nodes, changed, replacing=NodeRow.__struct_fields__[1:])
+        bulk.insert(self.connection, meters, list(sums.values()), adding=("node_s", "covered_s", "joules", "idle_j"))
+
+
+def spread(row: EntryRow, length_s: int, sums: dict[tuple[Any, ...], MeterRow]) -> None:
+    duration_s = row.ended_s - row.started_s
+    started_s = int(row.started_s // length_s) * length_s
+    while True:
+        part_s = min(row.ended_s, started_s + length_s) - max(row.started_s, started_s)
+        share = part_s / duration_s if duration_s else 1.0
+        key = (length_s, started_s, row.node, row.island or "", -1 if row.quality is None else row.quality)
+        if (total := sums.get(key)) is None:
+            total = sums[key] = MeterRow(*key)
+        total.node_s += part_s
+        if row.joules is not None:
+            total.covered_s += share * (row.covered_s or 0.0)
+            total.joules = (total.joules or 0.0) + share * row.joules
+            total.idle_j = (total.idle_j or 0.0) + share * (row.idle_j or 0.0)
+        started_s += length_s
+        if started_s >= row.ended_s:
+            return

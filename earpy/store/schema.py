@@ -1,0 +1,130 @@
+"""The tables. Their names start with `earpy_`, so that they can live beside EAR's own."""
+
+from enum import IntEnum
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, SmallInteger, Table, Text, func, select
+from sqlalchemy.dialects import mysql, postgresql
+
+SCHEMA_VERSION = 1
+HOUR_S, DAY_S = 3600, 86_400
+
+# Compared byte by byte everywhere. MariaDB would otherwise ignore case and trailing spaces.
+LABEL = (
+    Text()
+    .with_variant(postgresql.TEXT(collation="C"), "postgresql")
+    .with_variant(mysql.VARCHAR(255, collation="utf8mb4_nopad_bin"), "mysql")
+)
+LONG_TEXT = Text().with_variant(mysql.MEDIUMTEXT(collation="utf8mb4_nopad_bin"), "mysql")
+ROW_NUMBER = BigInteger().with_variant(Integer(), "sqlite")  # only INTEGER makes it SQLite's own row id
+
+
+class Kind(IntEnum):
+    JOB = 1
+    COUNTED_STEP = 2  # an imported step that stands in for its job
+    STEP = 3
+    APPLICATION = 4
+    LOOP = 5
+    CHOICE = 6
+    EVENT = 7
+    POWER = 8
+    LONG_POWER = 9  # over an hour. Kept apart, so that the periods round a moment are found by their ends
+
+
+COUNTED_KINDS = (Kind.JOB, Kind.COUNTED_STEP)
+USAGE_KINDS = (*COUNTED_KINDS, Kind.STEP)
+POWER_KINDS = (Kind.POWER, Kind.LONG_POWER)
+
+QUALITIES = ("measured", "estimated", "simulated", "unlabelled")  # an entry's `quality` is a position here
+ENERGIES = tuple(f"{quality}_j" for quality in QUALITIES)
+AMOUNTS = ("node_s", "covered_s", *ENERGIES, "saved_j")
+OWNERSHIP = ("owner", "user_name", "account", "group_name", "tag")
+
+metadata = MetaData()
+
+
+def table(name: str, *parts: Any) -> Table:
+    return Table(f"earpy_{name}", metadata, *parts, mysql_engine="InnoDB", mysql_row_format="DYNAMIC")
+
+
+def key(name: str, type_: Any) -> Column[Any]:
+    return Column(name, type_, primary_key=True, autoincrement=False)
+
+
+def required(type_: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, type_, nullable=False) for name in names]
+
+
+def optional(type_: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, type_) for name in names]
+
+
+versions = table("versions", key("version", Integer))  # one for each migration that is complete
+STORED_VERSION = select(func.max(versions.c.version))
+
+# One row, which every writer locks first.
+state = table("state", key("id", Integer), *required(BigInteger, "last_number"), *required(Double, "longest_run_s"))
+
+entries = table(
+    "entries",
+    key("number", ROW_NUMBER),
+    *required(LABEL, "node"),
+    *required(BigInteger, "id"),
+    *required(SmallInteger, "kind"),
+    *optional(BigInteger, "run"),
+    *optional(LABEL, "step"),
+    *required(Double, "started_s", "ended_s"),
+    *optional(Double, "joules", "idle_j", "covered_s"),  # an application's joules are those that it saved
+    *optional(SmallInteger, "quality"),
+    *optional(LABEL, "island"),
+    *required(LONG_TEXT, "body"),
+    Index("earpy_entries_identity", "node", "id", unique=True),
+    Index("earpy_entries_run", "run", "kind", "number"),
+    Index("earpy_entries_time", "kind", "ended_s"),
+)
+
+runs = table(
+    "runs",
+    key("number", ROW_NUMBER),
+    *required(LABEL, "id"),
+    *optional(LABEL, "alias", "family", *OWNERSHIP),
+    *required(BigInteger, "started_s", "period", "entries"),
+    *required(Double, "first_s", "last_s"),
+    *optional(Double, *AMOUNTS),
+    *required(LONG_TEXT, "marks", "body"),
+    Index("earpy_runs_id", "id"),
+    Index("earpy_runs_family", "family"),
+    Index("earpy_runs_owner", "owner", "started_s", "number"),
+    Index("earpy_runs_user", "user_name", "started_s", "number"),
+    Index("earpy_runs_start", "started_s", "number"),
+    Index("earpy_runs_period", "period"),
+)
+
+# The sums of the runs that share their first and last day and their ownership.
+totals = table(
+    "totals",
+    key("period", BigInteger),
+    key("digest", BigInteger),
+    *optional(LABEL, *OWNERSHIP),
+    *required(BigInteger, "runs"),
+    *optional(Double, *AMOUNTS),
+)
+
+nodes = table(
+    "nodes",
+    key("name", LABEL),
+    *optional(LABEL, "island"),
+    *optional(Double, "metered_since_s", "pruned_until_s", "unmetered_since_s", "unmetered_until_s"),
+)
+
+# The sums of node power for each hour and each day. They outlive the periods themselves.
+meters = table(
+    "meters",
+    key("length_s", Integer),
+    key("started_s", BigInteger),
+    key("node", LABEL),
+    key("island", LABEL),  # empty for none
+    key("quality", SmallInteger),  # -1 for time without a reading
+    *required(Double, "node_s", "covered_s"),
+    *optional(Double, "joules", "idle_j"),
+)
