@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from earpy.core.errors import EarpyError
 from earpy.core.signature import Setting
+from earpy.formats.saved_table import MOST_BYTES
 from earpy.kit.apps import Point
 from earpy.kit.sweep import MOST_SETTINGS, load_sweep, read_sweep
-from earpy.kit.sweep_table import MOST_BYTES
 from tests.node_support import INTEROP
 
 HEADER = "machine,app,cpu_mhz,time_s,power_w\n"
@@ -106,6 +106,7 @@ def test_counters_take_the_signatures_units(saved):
         (PLAIN.replace("104.25", "inf"), "not a number"),
         (PLAIN.replace("104.25", "0"), "line 3: time_s is 0, which is not above 0"),
         (PLAIN.replace("1800", "1800000"), "too large for its unit"),
+        (PLAIN.replace("1800", "1.8"), "looks like GHz"),
         (PLAIN.replace("104.25", "104,25"), "line 3 has 6 fields"),
         (PLAIN + "node,solver,12", "line 4 has 3 fields"),
         (PLAIN.replace("node,solver,1800", "node,,1800"), "line 3 names no app"),

@@ -24,7 +24,7 @@ SIGNATURE = {
     "CPI": Meaning("cpi"),
     "TPI": Meaning("bytes_per_instruction"),
     "MEM_GBS": Meaning("memory_bytes_per_s", 1e9),
-    "IO_MBS": Meaning("io_bytes_per_s", 1e6, may_be_zero=True),
+    "IO_MBS": Meaning("io_bytes_per_s", 2**20, may_be_zero=True),
     "PERC_MPI": Meaning("mpi_share", 0.01, may_be_zero=True),
     "DC_NODE_POWER_W": Meaning("power_w"),
     "DRAM_POWER_W": Meaning("dram_power_w"),
@@ -82,3 +82,43 @@ LOOP_NAMES = {"TIME_SEC": "ITER_TIME_SEC", "CPU_GFLOPS": "GFLOPS"}
 
 APPLICATION_COLUMNS = (*JOB, *FIGURES, *DAEMON, *OWN)
 LOOP_COLUMNS = ("JOBID", "STEPID", "APPID", "NODENAME", *FIGURES, *LOOP, *OWN_LOOP, *LOOP_FLAGS)
+# What `eacct -r -o` adds to its loops.
+JOB_LIST_COLUMNS = (
+    *("JOBID", "STEPID", "AID", "USERID", "APPLICATION", "START_TIME", "END_TIME", "START_MPI_TIME", "END_MPI_TIME"),
+    *(
+        "POLICY",
+        "POLICY_TH",
+        "PROCS",
+        "JOB_TYPE",
+        "DEF_FREQ_KHZ",
+        "USER_ACC",
+        "USER_GROUP",
+        "ENERGY_TAG",
+        "EARPY_VERSION",
+    ),
+)
+
+# The headings of earlier generations, in capitals and with _ for all punctuation.
+OLD_NAMES = {
+    **{"NODE_ID": "NODENAME", "JOB_ID": "JOBID", "JID": "JOBID", "STEP_ID": "STEPID", "AID": "APPID"},
+    **{"USER_ID": "USERID", "USER": "USERID", "GROUP_ID": "GROUPID", "USER_GROUP": "GROUPID", "USER_ACC": "ACCOUNTID"},
+    **{"APP_ID": "JOBNAME", "APPLICATION": "JOBNAME", "START_TIME": "JOB_START_TIME", "END_TIME": "JOB_END_TIME"},
+    **{"START_DATE": "JOB_START_DATE", "END_DATE": "JOB_END_DATE", "PROCS": "JOB_NPROCS"},
+    **{"START_MPI_TIME": "JOB_EARL_START_TIME", "END_MPI_TIME": "JOB_EARL_END_TIME"},
+    **{"AVG_CPUFREQ": "AVG_CPUFREQ_KHZ", "AVG_FREQ": "AVG_CPUFREQ_KHZ", "AVG_IMCFREQ": "AVG_IMCFREQ_KHZ"},
+    **{"DEF_FREQ": "DEF_FREQ_KHZ", "TIME": "TIME_SEC", "TIME_S": "TIME_SEC", "ITER_TIME_SEC": "TIME_SEC"},
+    **{"GBS": "MEM_GBS", "P_MPI": "PERC_MPI", "MPI": "PERC_MPI", "GFLOPS": "CPU_GFLOPS"},
+    **{"DC_NODE_POWER": "DC_NODE_POWER_W", "DRAM_POWER": "DRAM_POWER_W", "PCK_POWER": "PCK_POWER_W"},
+    **{"POWER_WATTS": "DC_NODE_POWER_W", "POWER_W": "DC_NODE_POWER_W", "GFLOPS_WATT": "GFLOPS_W"},
+    **{"FIRST_EVENT": "LOOPID", "LEVEL": "LOOP_NEST_LEVEL", "SIZE": "LOOP_SIZE"},
+    **{"FREQ_GHZ": "AVG_CPUFREQ_KHZ", "AVG_IMC": "AVG_IMCFREQ_KHZ"},  # a summary's, which are in GHz
+    **{name.replace("OPS", ""): name for name in FLOP_COUNTERS},
+}
+OLD_GPU_NAMES = {
+    "POWER": "POWER_W",
+    "FREQ": "FREQ_KHZ",
+    "MEM_FREQ": "MEM_FREQ_KHZ",
+    "UTIL": "UTIL_PERC",
+    "MEM_UTIL": "MEM_UTIL_PERC",
+}
+POLICY_NAMES = {"MO": "monitoring", "ME": "min_energy", "MT": "min_time", "MTE": "min_time_energy", "NP": None}

@@ -20,6 +20,8 @@ Cells = dict[str, str | float | None]
 
 APPLICATION_HEADER = layout.SEPARATOR.join(layout.APPLICATION_COLUMNS)
 LOOP_HEADER = layout.SEPARATOR.join(layout.LOOP_NAMES.get(name, name) for name in layout.LOOP_COLUMNS)
+JOB_LIST_HEADER = layout.SEPARATOR.join(layout.JOB_LIST_COLUMNS)
+JOB_LIST_PLACES = {layout.OLD_NAMES.get(name, name): place for place, name in enumerate(layout.JOB_LIST_COLUMNS)}
 APPLICATION_PLACES = {name: place for place, name in enumerate(layout.APPLICATION_COLUMNS)}
 LOOP_PLACES = {name: place for place, name in enumerate(layout.LOOP_COLUMNS)}
 
@@ -76,6 +78,14 @@ def _row(cells: Cells, places: dict[str, int]) -> str:
 
 
 def application_row(line: Line) -> str:
+    return _row(_application_cells(line), APPLICATION_PLACES)
+
+
+def job_list_row(line: Line) -> str:
+    return _row(_application_cells(line), JOB_LIST_PLACES)
+
+
+def _application_cells(line: Line) -> Cells:
     run, program = line.run, line.program
     span = program if program and (line.is_part or not line.use.node_count) else line.use
     started_s, ended_s, energy = dated(span.started_s), dated(span.ended_s), line.use.energy
@@ -108,7 +118,7 @@ def application_row(line: Line) -> str:
         cells |= _daemon_cells(line.use)
     if program:
         cells |= _program_cells(program)
-    return _row(cells, APPLICATION_PLACES)
+    return cells
 
 
 def loop_row(run: Run, loop: LoopSample, kind: EnergySum) -> str:

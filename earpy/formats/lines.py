@@ -11,7 +11,7 @@ from earpy.formats.sums import EnergySum, Program, Saving, Use, first, grouped, 
 
 UNDATED_BEFORE_S = 100_000_000  # history without dates is kept at the start of 1970
 SPANNING_STEPS = ("batch", "interactive", "extern")
-EAR_SOURCE = "EAR"
+EAR_SOURCE, UNDATED_SOURCE = "EAR", "EAR, undated"
 # A loop that is read from a file has no usage to say these, so it keeps them among its counters.
 SIMULATED, ESTIMATED, APPORTIONED = "EARPY_SIMULATED", "EARPY_ESTIMATED", "EARPY_APPORTIONED"
 
@@ -124,3 +124,7 @@ def marked_loops(record: JobRecord) -> Iterator[tuple[LoopSample, EnergySum]]:
             kind = EnergySum(apportioned=bool(flags.get(APPORTIONED)))
             kind.quality = "simulated" if flags.get(SIMULATED) else "estimated" if flags.get(ESTIMATED) else None
         yield loop, kind
+
+
+def is_from_ear(energy: EnergySum) -> bool:
+    return energy.quality is None and (energy.source or "").startswith(EAR_SOURCE)

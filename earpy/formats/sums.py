@@ -235,3 +235,16 @@ def _combined(nodes: Sequence[Signature]) -> dict[str, Any]:
             figure = total(values) if name in ADDED_FIELDS else mean(values)
             figures[name] = rounded(figure) if name.endswith("_khz") else figure
     return figures
+
+
+def scaled(figures: Signature, factor: float) -> Signature:
+    """As if there were `factor` times as many nodes."""
+    changes: dict[str, Any] = {
+        name: product(getattr(figures, name), factor) for name in ADDED_FIELDS if hasattr(figures, name)
+    }
+    if isinstance(figures, Metrics):
+        changes["gpus"] = tuple(scaled(gpu, factor) for gpu in figures.gpus)
+        changes["others"] = {
+            name: value * factor if ADDED_COUNTERS.search(name) else value for name, value in figures.others.items()
+        }
+    return msgspec.structs.replace(figures, **changes)

@@ -5,9 +5,9 @@ import re
 
 import msgspec
 
-FORMULA_STARTS = ("=", "+", "-", "@", "'")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # A spreadsheet that splits on commas would take what follows one for a cell of its own.
-CELL_HAZARDS = re.compile(r'[\\;"]|,(?= *[-=+@])|^ | \Z')
+CELL_HAZARDS = re.compile(r"""[\\;"]|,(?= *[-=+@])|^[ ']| \Z""")
 ESCAPES = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|U0010[0-9a-f]{4}|[nrt])")
 BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
@@ -21,7 +21,11 @@ def printable(text: str) -> str:
 
 def to_cell(text: str) -> str:
     """Needs no quoting, and is no formula."""
-    text = printable(CELL_HAZARDS.sub(lambda match: f"\\x{ord(match[0]):02x}", text))
+    return no_formula(printable(CELL_HAZARDS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)))
+
+
+def no_formula(text: str) -> str:
+    """A spreadsheet would run a cell that looks like a formula."""
     return f"'{text}" if text.startswith(FORMULA_STARTS) else text
 
 

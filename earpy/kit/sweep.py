@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from earpy.core.errors import EarpyError
 from earpy.core.signature import Setting
+from earpy.formats.saved_table import UNKNOWN, Numbers, Row, column_name, read_rows
 from earpy.kit.apps import App, Point
-from earpy.kit.sweep_table import UNKNOWN, Numbers, Row, column_name, read_rows
 
 MOST_SETTINGS = 4096  # of one app; the best mix compares every pair
 SMALLEST, LARGEST = 1e-12, 1e12
+SLOWEST_CLOCK_MHZ = 10
 REPEAT_SPREAD = 1.25
 
 MEASURES = ("time_s", "power_w")
@@ -106,6 +107,8 @@ def measure(row: Row, numbers: Numbers) -> Measurement | None:
         if not least <= value <= (1e6 - 1 if name in KNOB_COLUMNS and name != "cap_w" else LARGEST):
             problem = "too large for its unit" if value > least else f"below {least}" if value > 0 else "not above 0"
             raise EarpyError(f"line {row.line}: {name} is {value:g}, which is {problem}")
+        if name.endswith("_mhz") and value < SLOWEST_CLOCK_MHZ:
+            raise EarpyError(f"line {row.line}: {name} is {value:g}, which looks like GHz. Give it in MHz")
     knobs = {name: values[name] for name in KNOB_COLUMNS if name in values}
     if not knobs:
         raise EarpyError(f"line {row.line} has no setting. It needs one of the columns {', '.join(KNOB_COLUMNS)}")

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from earpy.core.plugins import Reporter
 from earpy.core.report import Report
+from earpy.formats.text import no_formula
 from earpy.reporters.appending import appending
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Table(Reporter):
@@ -20,7 +19,7 @@ class Table(Reporter):
         row = {
             "report_version": report.version,
             "ended": datetime.now(UTC).isoformat(timespec="seconds"),
-            "command": _as_text(shlex.join(report.command)),
+            "command": no_formula(shlex.join(report.command)),
             "exit_code": report.exit_code,
             "elapsed_s": report.elapsed_s,
             "nodes": len(report.nodes),
@@ -29,7 +28,7 @@ class Table(Reporter):
             "power_w": energy.power_w,
             "quality": energy.quality,
             "coverage": energy.coverage,
-            "policy": _as_text(policy.name),
+            "policy": no_formula(policy.name),
             "saving": policy.saving,
             "saving_low": least_saving,
             "saving_high": most_saving,
@@ -40,8 +39,3 @@ class Table(Reporter):
             if os.fstat(file.fileno()).st_size == 0:
                 writer.writeheader()
             writer.writerow(row)
-
-
-def _as_text(text: str) -> str:
-    """A spreadsheet would run a cell that looks like a formula."""
-    return f"'{text}" if text.startswith(FORMULA_STARTS) else text

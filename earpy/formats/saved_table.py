@@ -1,4 +1,4 @@
-"""The rows and numbers of a sweep's file, however a person or a spreadsheet saved it."""
+"""The rows and numbers of a CSV file, however a person or a spreadsheet saved it."""
 
 import csv
 import gzip
@@ -25,13 +25,13 @@ class Row(NamedTuple):
     cells: dict[str, str]
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MOST_BYTES, errors: str = "strict") -> str:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES:
-            raise EarpyError(f"it holds more than {MOST_BYTES >> 20} MB. Split it, and give each part")
-        return content.decode("utf-8-sig")
+            content = file.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise EarpyError(f"it holds more than {most_bytes >> 20} MB. Split it, and give each part")
+        return content.decode("utf-8-sig", errors)
     except UnicodeDecodeError as error:
         raise EarpyError("it is not UTF-8 text. Save it as CSV in UTF-8") from error
     except (OSError, EOFError, zlib.error) as error:
@@ -97,7 +97,7 @@ class Numbers:
     def __init__(self, rows: list[Row], columns: Collection[str]) -> None:
         texts = {text for row in rows for name, text in row.cells.items() if name in columns}
         self._has_point = any("." in text and not is_grouped(text, ".", ",") for text in texts)
-        self._has_comma = any("," in text and not is_grouped(text, ",", ".") for text in texts)
+        self.has_comma = any("," in text and not is_grouped(text, ",", ".") for text in texts)
 
     def read(self, row: Row, column: str) -> float | None:
         text = row.cells.get(column, "")
@@ -105,9 +105,9 @@ class Numbers:
             return None
         place = f"line {row.line}: {column} is {text[:40]!r}"
         plain = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}\b)", "", text)
-        if self._has_comma and not self._has_point:
+        if self.has_comma and not self._has_point:
             plain = (plain.replace(".", "") if is_grouped(plain, ".", ",") else plain).replace(",", ".")
-        elif self._has_point and not self._has_comma and is_grouped(plain, ",", "."):
+        elif self._has_point and not self.has_comma and is_grouped(plain, ",", "."):
             plain = plain.replace(",", "")
         elif re.fullmatch(r"[\d.]*\d,[\d.,]+", plain):
             raise EarpyError(f"{place}, and the comma could mean two things. Write every number like 1234.5")

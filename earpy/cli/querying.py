@@ -1,0 +1,148 @@
+"""What `eacct` and `ereport` share: options, prices, questions to the collector and ways to print."""
+
+import io
+import itertools
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import click
+import msgspec
+
+from earpy.cli.common import Command, config_option, load_users_config
+from earpy.config import values
+from earpy.config.model import Accounting, Config
+from earpy.core.queries import AnyQuery, Row
+from earpy.formats.job_json import JSON_VERSION
+from earpy.formats.sums import EnergySum, product
+from earpy.formats.text import printable, to_json
+
+J_PER_KWH = 3.6e6
+ENOUGH_COVERAGE = 0.98
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Listing(Command):
+    """Survives a locale that lacks a letter, and lets click see a pipe that was closed."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except click.ClickException as error:
+            raise click.ClickException(printable(error.format_message())) from error
+        finally:
+            sys.stdout.flush()
+
+
+class Tariff(NamedTuple):
+    price_per_kwh: float | None
+    currency: str
+    co2_g_per_kwh: float | None
+    pue: float
+
+    @classmethod
+    def of(cls, accounting: Accounting, options: dict[str, Any]) -> "Tariff":
+        return cls(*(getattr(accounting, name) if options[name] is None else options[name] for name in cls._fields))
+
+    def cost(self, energy_j: float | None) -> float | None:
+        return product(product(energy_j, self.pue / J_PER_KWH), self.price_per_kwh)
+
+    def co2_g(self, energy_j: float | None) -> float | None:
+        return product(product(energy_j, self.pue / J_PER_KWH), self.co2_g_per_kwh)
+
+    def price_advice(self) -> list[str]:
+        return ["For the cost, set EnergyPrice in ear.conf or give --price."] * (self.price_per_kwh is None)
+
+    def co2_advice(self) -> list[str]:
+        return ["For CO2, set CarbonIntensity in ear.conf or give --carbon-intensity."] * (self.co2_g_per_kwh is None)
+
+
+def shared_options(function: Function) -> Function:
+    options = [
+        click.option(
+            "-s",
+            "--start-time",
+            "start",
+            metavar="DATE",
+            help="From this moment: 2025-03-31, 7d, yesterday, 'last month', all.",
+        ),
+        click.option(
+            "-e", "--end-time", "end", metavar="DATE", help="Up to this moment. A day is NOT included, as in EAR."
+        ),
+        click.option(
+            "--during", metavar="PERIOD", help="A whole day, week, month or year: 2025-03, yesterday, 'last month'."
+        ),
+        click.option(
+            "--price", "price_per_kwh", type=values.amount, metavar="N", help="Of a kWh. Default: EnergyPrice."
+        ),
+        click.option("--currency", type=values.word, metavar="NAME", help="Default: Currency."),
+        click.option(
+            "--carbon-intensity",
+            "co2_g_per_kwh",
+            type=values.amount,
+            metavar="N",
+            help="Grams of CO2 for a kWh. Default: CarbonIntensity.",
+        ),
+        click.option("--pue", type=values.overhead_factor, metavar="N", help="Multiplies cost and CO2. Default: PUE."),
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+        config_option,
+        click.option("-b", "--verbose", is_flag=True, help="Show the question to the collector, and its time."),
+        click.version_option(None, "-v", "--version", package_name="earpy", message="earpy %(version)s"),
+        click.help_option("-h", "--help"),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def tell(*notes: str) -> None:
+    """On standard error, so that a pipe gets only the table."""
+    sys.stdout.flush()
+    for note in notes:
+        click.echo(printable(note), err=True)
+
+
+def users_config(path: Path | None) -> Config:
+    config, notes = load_users_config(path)
+    tell(*notes)
+    return config
+
+
+def listed(texts: Iterable[str]) -> tuple[str, ...]:
+    """Of an option that takes lists and may be repeated."""
+    return tuple(word.strip() for text in texts for word in text.split(","))
+
+
+def answers(config: Config, query: AnyQuery, *, verbose: bool) -> Iterator[Row]:
+    from earpy.dataplane.client import ask
+
+    started_s = time.monotonic()
+    if verbose:
+        tell(f"Asking: {msgspec.json.encode(query).decode(errors='replace')}")
+    yield from ask(config, query)
+    if verbose:
+        tell(f"Answered and printed in {time.monotonic() - started_s:.3f} s")
+
+
+def print_json(name: str, items: Iterable[object], **more: object) -> None:
+    """An item a line, as they come. Nothing is printed if the first one fails."""
+    lines = map(to_json, items)
+    head = list(itertools.islice(lines, 1))
+    sys.stdout.write(to_json({"version": JSON_VERSION, **more, name: []}).removesuffix("]}"))
+    for index, line in enumerate(itertools.chain(head, lines)):
+        sys.stdout.write(f"{',' * bool(index)}\n{line}")
+    sys.stdout.write("\n]}\n")
+
+
+def covered(coverage: float) -> list[str]:
+    return [f"{int(coverage * 100 + 1e-6)}% covered"] if 0 < coverage < ENOUGH_COVERAGE else []
+
+
+def marks(energy: EnergySum) -> list[str]:
+    """What a reader must know about a figure. A whole measurement has none."""
+    words = [energy.quality] if energy.quality in ("simulated", "estimated") else []
+    return [*words, *["apportioned"] * energy.apportioned, *covered(energy.coverage)]
