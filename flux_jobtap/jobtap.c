@@ -1,0 +1,94 @@
+/* The job manager's plugin: rejects malformed options, and tells the module on each of a job's nodes who owns what.
+ *
+ * It keeps no state, starts no prolog or epilog and awaits no answer. So neither a lost node nor an unload at any
+ * moment can hold a job up. A node hears of a job before its shell starts there, and of its end before the next job.
+ */
+
+#include <flux/idset.h>
+#include <flux/jobtap.h>
+#include <stdlib.h>
+
+#include "request.h"
+
+static int validate(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t *arguments, void *data)
+{
+    (void)topic, (void)data;
+    struct options options = {0};
+    flux_error_t error;
+    json_t *jobspec;
+    if (flux_plugin_arg_unpack(arguments, FLUX_PLUGIN_ARG_IN, "{s:o}", "jobspec", &jobspec) == 0 &&
+        !request_read(&options, jobspec, &error))
+        return flux_jobtap_reject_job(plugin, arguments, "earpy: %s", error.text);
+    return 0;
+}
+
+static const char *text_of(json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+/* `part` is an entry of R_lite (RFC 20): some ranks, and what the job holds on each of them. */
+static void tell_part(flux_t *flux, const char *topic, json_t *job, json_t *part)
+{
+    json_t *children = json_object_get(part, "children");
+    json_t *message = json_pack("{s:O s:s* s:s*}", "job", job, "cores", text_of(children, "core"), "gpus",
+                                text_of(children, "gpu"));
+    char *text = json_dumps(message, JSON_COMPACT);
+    struct idset *ranks = idset_decode(text_of(part, "rank"));
+    for (unsigned rank = idset_first(ranks); text && rank != IDSET_INVALID_ID; rank = idset_next(ranks, rank))
+        flux_future_destroy(flux_rpc(flux, topic, text, rank, FLUX_RPC_NORESPONSE));
+    idset_destroy(ranks);
+    free(text);
+    json_decref(message);
+}
+
+static int count_nodes(json_t *parts)
+{
+    size_t index, count = 0;
+    json_t *part;
+    json_array_foreach(parts, index, part) {
+        struct idset *ranks = idset_decode(text_of(part, "rank"));
+        count += idset_count(ranks);
+        idset_destroy(ranks);
+    }
+    return count;
+}
+
+/* `data` is the topic to send. */
+static int tell_nodes(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t *arguments, void *data)
+{
+    (void)topic;
+    json_int_t id, uid;
+    double submitted_s, started_s = 0;
+    json_t *jobspec, *parts, *part;
+    if (flux_jobtap_job_event_posted(plugin, FLUX_JOBTAP_CURRENT_JOB, "alloc") != 1 ||
+        flux_plugin_arg_unpack(arguments, FLUX_PLUGIN_ARG_IN, "{s:I s:I s:F s:o s:{s:{s:o s?F}}}", "id", &id, "userid",
+                               &uid, "t_submit", &submitted_s, "jobspec", &jobspec, "R", "execution", "R_lite", &parts,
+                               "starttime", &started_s) < 0)
+        return 0; /* it has no nodes */
+
+    json_t *system = json_object_get(json_object_get(jobspec, "attributes"), "system");
+    json_t *job = json_pack("{s:I s:I s:I s:i s:s* s:s* s:s*}", "id", id, "uid", (json_int_t)(uint32_t)uid, "started_s",
+                            (json_int_t)(started_s > 0 ? started_s : submitted_s), "nodes", count_nodes(parts), "name",
+                            request_name(jobspec), "bank", text_of(system, "bank"), "queue", text_of(system, "queue"));
+    size_t index;
+    json_array_foreach(parts, index, part)
+        tell_part(flux_jobtap_get_flux(plugin), data, job, part);
+    json_decref(job);
+    return 0;
+}
+
+__attribute__((visibility("default"))) int flux_plugin_init(flux_plugin_t *plugin)
+{
+    static const struct flux_plugin_handler handlers[] = {
+        {"job.validate", validate, NULL},
+        {"job.new", tell_nodes, TOPIC_JOB_BEGAN}, /* for those that run as we are loaded */
+        {"job.state.run", tell_nodes, TOPIC_JOB_BEGAN},
+        /* Not at cleanup: a cancelled job computes until it is killed, and holds its nodes through the epilog. */
+        {"job.state.inactive", tell_nodes, TOPIC_JOB_ENDED},
+        {0},
+    };
+    /* For those that ended while we were not loaded. */
+    flux_future_destroy(flux_event_publish(flux_jobtap_get_flux(plugin), TOPIC_ROLL_CALL, 0, NULL));
+    return flux_plugin_register(plugin, "earpy", handlers);
+}
