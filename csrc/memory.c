@@ -14,10 +14,10 @@
 #define LONG_RING (1u << 18) /* two and a half periods of 100,000 calls */
 #define SHORT_RING (1u << 15)
 
-#define RANK_NAMES "PMIX_RANK\0PMI_RANK\0PALS_RANKID\0MV2_COMM_WORLD_RANK\0SLURM_PROCID\0"
-#define WORLD_RANKS_NAMES "OMPI_COMM_WORLD_SIZE\0PMI_SIZE\0MV2_COMM_WORLD_SIZE\0SLURM_STEP_NUM_TASKS\0"
+#define RANK_NAMES "PMIX_RANK\0PMI_RANK\0PALS_RANKID\0MV2_COMM_WORLD_RANK\0FLUX_TASK_RANK\0SLURM_PROCID\0"
+#define WORLD_RANKS_NAMES "OMPI_COMM_WORLD_SIZE\0PMI_SIZE\0MV2_COMM_WORLD_SIZE\0FLUX_JOB_SIZE\0SLURM_STEP_NUM_TASKS\0"
 #define NODE_RANKS_NAMES "OMPI_COMM_WORLD_LOCAL_SIZE\0MPI_LOCALNRANKS\0PALS_LOCAL_SIZE\0MV2_COMM_WORLD_LOCAL_SIZE\0"
-#define NODES_NAMES "SLURM_STEP_NUM_NODES\0"
+#define NODES_NAMES "FLUX_JOB_NNODES\0SLURM_STEP_NUM_NODES\0"
 
 int32_t parse_number(const char *text)
 {
@@ -61,7 +61,7 @@ struct earpy_segment *memory_create_segment(int *memory)
 {
     /* The engine watches a node's first rank, so the others can do with a short history. */
     int32_t place = number_from_environment("OMPI_COMM_WORLD_LOCAL_RANK\0MPI_LOCALRANKID\0PALS_LOCAL_RANKID\0"
-                                            "MV2_COMM_WORLD_LOCAL_RANK\0SLURM_LOCALID\0");
+                                            "MV2_COMM_WORLD_LOCAL_RANK\0FLUX_TASK_LOCAL_ID\0SLURM_LOCALID\0");
     uint32_t ring_length = place > 0 ? SHORT_RING : LONG_RING;
     struct earpy_segment *segment = create_memory(sizeof *segment + ring_length * sizeof *segment->ring, memory);
     if (!segment)

@@ -3,10 +3,12 @@
  * Each rank sends its memory to two abstract sockets: the launcher's, if it is on this node, and the engine's.
  * The rank that binds the second is the leader and starts the engine. A message waits in its socket until it
  * is accepted, so no rank ever waits for Python. A process that reports its progress does as a rank does.
+ * In a scheduler's step, the launcher's socket is the attendant's (scheduler/runtime.c).
  */
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,9 +23,10 @@
 
 #define CONNECT_ATTEMPTS 50
 #define FAREWELL_TIMEOUT_MS 2000
+#define MOST_ANCESTORS 64
 
 struct hello {
-    const char *folder; /* the job's */
+    const char *folder; /* the job's, or NULL in a scheduler's step */
     int memory;
     bool is_rank; /* else the memory holds reports */
 };
@@ -163,7 +166,7 @@ static bool embed(const struct launch *launch, int listener, bool launcher_is_he
 
 static void lead(const struct hello *hello, int listener, int launcher)
 {
-    const struct launch *launch = launch_read(hello->folder);
+    const struct launch *launch = hello->folder ? launch_read(hello->folder) : NULL;
     bool launcher_is_here = launcher >= 0;
     stop_embedded_engine = NULL; /* one that has ended, or that ran in the process that forked this one */
     bool embedded =
@@ -179,24 +182,70 @@ static void lead(const struct hello *hello, int listener, int launcher)
     atexit(node_leave);
 }
 
+static int32_t parse_leading_number(const char *text)
+{
+    char digits[12];
+    snprintf(digits, sizeof digits, "%.*s", (int)strspn(text, "0123456789"), text);
+    return parse_number(digits);
+}
+
+static pid_t parent_of(pid_t process)
+{
+    char text[256];
+    snprintf(text, sizeof text, "/proc/%d/stat", process);
+    int file = open(text, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    ssize_t length = read(file, text, sizeof text - 1);
+    close(file);
+    text[length > 0 ? length : 0] = '\0';
+    char *after_name = strrchr(text, ')');
+    return after_name && strlen(after_name) > 4 ? parse_leading_number(after_name + 4) : 0; /* past ") S " */
+}
+
+static int connect_to_step(pid_t parent)
+{
+    snprintf(job, sizeof job, "step-%d", parent);
+    return connect_to("launcher", false);
+}
+
+/* Our ancestors say which step we are in, since mpirun copies the variable from the step that it ran in. The
+ * variable serves a process that has left its parents, or cannot see them.
+ */
+static int find_attendant(const char *step)
+{
+    pid_t ancestor = getppid();
+    for (int count = 0; ancestor > 0 && count < MOST_ANCESTORS; count++, ancestor = parent_of(ancestor)) {
+        int attendant = connect_to_step(ancestor);
+        if (attendant >= 0)
+            return attendant;
+    }
+    return connect_to_step(parse_leading_number(step));
+}
+
 /* Returns the shared memory, or NULL outside a job. */
 static void *join(bool is_rank)
 {
     struct hello hello = {.folder = getenv("EARPY_JOB"), .is_rank = is_rank};
-    if (!hello.folder || !strrchr(hello.folder, '/'))
+    const char *step = hello.folder ? NULL : getenv("EARPY_STEP");
+    if (!step && !(hello.folder && strrchr(hello.folder, '/')))
         return NULL;
-    if (!*job)
+    if (!step && !*job)
         snprintf(job, sizeof job, "%s", strrchr(hello.folder, '/') + 1);
     int program_errno = errno;
+    int launcher = step ? find_attendant(step) : -1;
     void *shared;
-    if (is_rank)
+    if (step && launcher < 0)
+        shared = NULL;
+    else if (is_rank)
         shared = segment = memory_create_segment(&hello.memory);
     else
         shared = memory_create_reports(&hello.memory);
     if (shared) {
         int listener = listen_for_ranks();
         hand_over(connect_to("engine", true), &hello, -1);
-        int launcher = connect_to("launcher", false);
+        if (!step)
+            launcher = connect_to("launcher", false);
         if (listener >= 0) {
             lead(&hello, listener, launcher);
             close(listener);
@@ -204,6 +253,8 @@ static void *join(bool is_rank)
             hand_over(launcher, &hello, -1);
         }
         close(hello.memory);
+    } else if (launcher >= 0) {
+        close(launcher);
     }
     errno = program_errno;
     return shared;

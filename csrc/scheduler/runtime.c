@@ -125,14 +125,35 @@ static bool is_readable(int descriptor)
     return poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, 0) > 0;
 }
 
-static void wait_for_either(int one, int other, int timeout_ms)
+static long long monotonic_ms(void)
 {
-    poll((struct pollfd[]){{.fd = one, .events = POLLIN}, {.fd = other, .events = POLLIN}}, 2, timeout_ms);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
 }
 
-static bool has_ended_with_nothing_to_say(const struct attendant *attendant)
+/* Anybody can bind an abstract name, or connect to one. */
+static bool has_peer(int connection, uid_t one, uid_t other)
 {
-    return is_readable(STOP) && !is_readable(RANKS) && !attendant->owes_output;
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && (peer.uid == one || peer.uid == other);
+}
+
+/* Waits until `event` is readable, and says whether the step ended before that with nothing for Python to do. */
+static bool ends_before(int event, int timeout_ms, const struct attendant *attendant)
+{
+    long long deadline_ms = monotonic_ms() + timeout_ms;
+    for (long long left_ms; (left_ms = deadline_ms - monotonic_ms()) > 0;) {
+        poll((struct pollfd[]){{.fd = event, .events = POLLIN}, {.fd = STOP, .events = POLLIN}}, 2, left_ms);
+        if (!is_readable(STOP) || is_readable(event) || is_readable(RANKS) || attendant->owes_output)
+            return false;
+        int connection = accept(STOP, NULL, NULL);
+        if (has_peer(connection, 0, geteuid()))
+            return true;
+        close_keeping_errno(connection);
+    }
+    return false;
 }
 
 /* The caller may have had other threads, so only system calls are safe here. Signals stay blocked, in Python too:
@@ -146,9 +167,8 @@ static _Noreturn void wait_and_start_python(const struct attendant *attendant)
     memset(&everywhere, 0xff, sizeof everywhere);
     sched_setaffinity(0, sizeof everywhere, &everywhere);
 
-    wait_for_either(RANKS, STOP, attendant->delay_ms);
     int starting[2];
-    if (has_ended_with_nothing_to_say(attendant) || pipe(starting) != 0)
+    if (ends_before(RANKS, attendant->delay_ms, attendant) || pipe(starting) != 0)
         _exit(0);
     pid_t python = bare_fork(SIGCHLD);
     if (python == 0) {
@@ -159,8 +179,7 @@ static _Noreturn void wait_and_start_python(const struct attendant *attendant)
         _exit(127);
     }
     close(starting[1]);
-    wait_for_either(starting[0], STOP, -1);
-    if (python > 0 && has_ended_with_nothing_to_say(attendant) && !is_readable(starting[0]))
+    if (python > 0 && ends_before(starting[0], INT_MAX, attendant))
         kill(python, SIGKILL);
     _exit(0);
 }
@@ -200,22 +219,22 @@ static char **environment_for_python(char *const *environment)
 
 static int start_attendant(const struct earpy_runtime_step *step, const char *name)
 {
-    char started_s[32];
+    char started_s[32], application[16];
+    snprintf(application, sizeof application, "%u", step->first_application);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     snprintf(started_s, sizeof started_s, "%lld.%06ld", (long long)now.tv_sec, now.tv_nsec / 1000);
-    const char *arguments[] = {step->python, "-I", "-m", "earpy.cli.attendant", name, started_s,
+    const char *arguments[] = {step->python, "-I", "-m", "earpy.cli.attendant", name, started_s, application,
                                step->group ? step->group : "", step->node ? step->node : "",
                                step->config ? step->config : "", NULL};
     char *const *given = step->environment;
-    bool has_own_clock = has_option(given, "EAR_FREQUENCY") || has_option(given, "EAR_ENERGY_TAG") ||
-                         has_option(given, "EAR_LEARNING_PHASE");
     struct attendant attendant = {
         .arguments = arguments,
         .directory = step->directory,
         .ranks = listen_as(step->parent, "launcher"),
-        .delay_ms = has_own_clock ? 0 : PYTHON_AFTER_MS,
-        .owes_output = has_option(given, "EAR_VERBOSE") || has_option(given, "EAR_USER_DB_PATHNAME"),
+        .delay_ms = has_option(given, "EAR_FREQUENCY") ? 0 : PYTHON_AFTER_MS,
+        .owes_output = has_option(given, "EAR_VERBOSE") || has_option(given, "EAR_USER_DB_PATHNAME") ||
+                       has_option(given, "EAR_REPORT_ADD") || has_option(given, "EAR_TRACE_PLUGIN"),
     };
     if (attendant.ranks < 0)
         return errno == EADDRINUSE ? 0 : errno; /* another task was first */
@@ -296,13 +315,6 @@ void earpy_runtime_leave_out(const struct earpy_runtime_step *step, earpy_runtim
     free(preload);
 }
 
-static long long monotonic_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
-}
-
 /* The attendant answers once it has made its record, or hangs up. Returns the length of the answer. */
 static ssize_t await_answer(int connection, char *text, size_t size)
 {
@@ -317,13 +329,9 @@ void earpy_runtime_stop(pid_t parent, uid_t uid, char summary[EARPY_RUNTIME_SUMM
 {
     struct sockaddr_un address;
     socklen_t length;
-    struct ucred peer;
-    socklen_t size = sizeof peer;
     ssize_t received = 0;
     int connection = open_socket(&address, &length, parent, "stop");
-    /* Anybody can bind an abstract name. */
-    if (connection >= 0 && connect(connection, (struct sockaddr *)&address, length) == 0 &&
-        getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == uid)
+    if (connection >= 0 && connect(connection, (struct sockaddr *)&address, length) == 0 && has_peer(connection, uid, uid))
         received = await_answer(connection, summary, summary ? EARPY_RUNTIME_SUMMARY_BYTES - 1 : 0);
     close_keeping_errno(connection);
     if (!summary)

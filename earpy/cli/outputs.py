@@ -1,19 +1,20 @@
-"""Where the results of `earpy run` go: the summary, the report, the recording, reporters and tracers."""
+"""Where the results of a job go: the report, the recording, CSV files, reporters and tracers."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from earpy.cli.summary import summarise
 from earpy.core.errors import EarpyError
-from earpy.core.recording import Recording, write_recording
+from earpy.core.recording import write_recording
 from earpy.core.report import Report
 from earpy.runtime.publishing import publish
 
-EAR_PREFIXES = ("", "SCHED_", "SLURM_", "OAR_", "PBS_")
+if TYPE_CHECKING:  # it brings NumPy
+    from earpy.runtime.results import Results
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Outputs:
     recording_path: Path | None = None
     reporters: list[str] = field(default_factory=list)
     tracers: list[str] = field(default_factory=list)
+    user_db: str | None = None  # the prefix of EAR's CSV files
     is_verbose: bool = False
 
     @property
@@ -29,34 +31,29 @@ class Outputs:
         return bool(self.recording_path or self.tracers)
 
 
-def ear_variable(name: str) -> str:
-    return next(filter(None, (os.environ.get(prefix + name) for prefix in EAR_PREFIXES)), "")
-
-
-def reporters_from_environment() -> list[str]:
-    return list(filter(None, ear_variable("EAR_REPORT_ADD").split(":")))
-
-
-def tracers_from_environment() -> list[str]:
-    name, folder = ear_variable("EAR_TRACE_PLUGIN"), ear_variable("EAR_TRACE_PATH")
-    return [f"{name}={folder}/" if folder else name] if name else []
-
-
-def deliver(report: Report, recording: Recording | None, outputs: Outputs, *, bars_plugins: bool) -> None:
-    path, notes = outputs.report_path, []
+def deliver(results: "Results", outputs: Outputs) -> Report:
+    """Returns the report, with notes of what could not be delivered."""
+    report, recording, path, notes = results.report, results.recording, outputs.report_path, []
     if path and not is_stream(path) and (recording or outputs.reporters):
         write_report(report, path)  # now too, as the scheduler may end us while a reporter hangs
+    if results.user_record and outputs.user_db:
+        from earpy.formats.ear_csv_writer import append_user_db
+
+        try:
+            append_user_db(outputs.user_db, results.user_record)
+        except EarpyError as error:
+            notes.append(f"The CSV files were lost: {error}")
     if recording and outputs.recording_path:
         try:
             write_recording(outputs.recording_path, recording)
         except EarpyError as error:
             notes.append(f"The recording was lost: {error}")
-    notes += publish(report, recording, outputs.reporters, outputs.tracers, bars_plugins=bars_plugins)
+    notes += publish(report, recording, outputs.reporters, outputs.tracers, bars_plugins=results.bars_plugins)
     notes = [os.fsencode(note).decode(errors="replace") for note in notes]  # they quote paths
     report = msgspec.structs.replace(report, notes=report.notes + notes)
     if path and (problem := write_report(report, path)):
         click.echo(f"earpy: cannot write {path}: {problem}", err=True)
-    click.echo(summarise(report, verbose=outputs.is_verbose), err=True)
+    return report
 
 
 def is_stream(path: Path) -> bool:

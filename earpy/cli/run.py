@@ -1,33 +1,46 @@
 """`earpy run`."""
 
 import os
-import signal
+import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from earpy.cli.common import Command, config_option, load_users_config
-from earpy.cli.outputs import Outputs, deliver, reporters_from_environment, tracers_from_environment
+from earpy.cli.job_variables import as_khz, as_limit, as_pstate, as_tag, checked
+from earpy.cli.outputs import Outputs, deliver
+from earpy.cli.summary import summarise
+from earpy.config.node_range import short_name
 from earpy.core.errors import EarpyError
 from earpy.core.grants import Wish
 from earpy.core.registry import SHIPPED_POLICIES, Kind, locate_plugin
 from earpy.runtime.publishing import locate_output
 
-LEAST_KHZ = 100_000  # anything lower was meant as MHz or GHz
+if TYPE_CHECKING:  # other commands borrow options from here, and should not load the runtime for it
+    from earpy.cli.job_request import Request
+    from earpy.runtime.results import Results
 
 
 def check_report_path(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
     """Tries it now, rather than after a day's run, and leaves an earlier report as it is."""
-    if path and not path.exists():
-        try:
-            path.touch()
-            path.resolve().unlink()
-        except OSError as error:
-            raise click.BadParameter(f"cannot write {path}: {error.strerror}") from error
+    if path:
+        try_writing(path)
     return path
+
+
+def try_writing(path: Path) -> None:
+    """Under no name of its own, as each of a job's ranks may try at once."""
+    try:
+        with suppress(FileNotFoundError):
+            path.stat()
+            return
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise click.BadParameter(f"cannot write {path}: {error.strerror}") from error
 
 
 def check_plugin(kind: Kind, context: click.Context, option: click.Parameter, name: str | None) -> str | None:
@@ -44,17 +57,13 @@ def check_outputs(kind: Kind, context: click.Context, option: click.Parameter, r
         raise click.BadParameter(str(error)) from error
 
 
-def check_limit(context: click.Context, option: click.Parameter, limit: float | None) -> float | None:
-    if limit is not None and not 0 <= limit <= 1:
-        raise click.BadParameter(f"{limit:g} is not a fraction from 0 to 1; 5% is 0.05")
-    return limit
+def check_user_db(context: click.Context, option: click.Parameter, prefix: str | None) -> str | None:
+    if prefix:
+        try_writing(Path(f"{prefix}_{short_name(None)}_apps.csv"))
+    return prefix
 
 
-def check_khz(context: click.Context, option: click.Parameter, khz: int | None) -> int | None:
-    if khz is not None and khz < LEAST_KHZ:
-        raise click.BadParameter(f"{khz} is too low for a clock in kHz; 2.4 GHz is 2400000")
-    return khz
-
+check_limit = checked(as_limit)
 
 ON_OR_OFF = click.Choice(["on", "off"], case_sensitive=False)
 OUTPUT_FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
@@ -91,9 +100,27 @@ report_option = click.option(
     metavar="FRACTION",
     help="The slowdown limit, such as 0.05. For min_time, the least gain ratio.",
 )
-@click.option("--ear-cpufreq", type=int, callback=check_khz, metavar="KHZ", help="The job's default CPU clock.")
-@click.option("--ear-tag", metavar="NAME", help="One of the site's energy tags: a fixed clock, and no tuning.")
-@click.option("--ear-verbose", type=int, default=0, metavar="0|1", help="With 1, list every decision.")
+@click.option("--ear-cpufreq", type=int, callback=checked(as_khz), metavar="KHZ", help="The job's default CPU clock.")
+@click.option(
+    "--ear-tag",
+    callback=checked(as_tag),
+    metavar="NAME",
+    help="One of the site's energy tags: a fixed clock, and no tuning.",
+)
+@click.option(
+    "--ear-learning",
+    type=int,
+    callback=checked(as_pstate),
+    metavar="PSTATE",
+    help="Run untuned at this P-state, and mark the record as learning.",
+)
+@click.option(
+    "--ear-user-db",
+    callback=check_user_db,
+    metavar="PREFIX",
+    help="Append EAR's CSV rows to PREFIX_<node>_apps.csv and PREFIX_<node>_loops.csv.",
+)
+@click.option("--ear-verbose", type=int, metavar="0|1", help="With 1, list every decision.")
 @click.option(
     "--model",
     callback=partial(check_plugin, "model"),
@@ -140,15 +167,37 @@ report_option = click.option(
     help="Where the engine runs. A program with its own Python always gets a helper.",
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(
-    config_path: Path | None,
+def run(command: tuple[str, ...], config_path: Path | None, **choices: Any) -> NoReturn:
+    """Run COMMAND, measure and tune it, and print a summary on standard error.
+
+    For example: earpy run -- mpirun -n 2 lmp -in in.melt
+    """
+    run_command(list(command), config_path, make_request(**choices))
+
+
+def run_command(command: list[str], config_path: Path | None, request: "Request") -> NoReturn:
+    from earpy.runtime.launcher import run_job
+
+    def launch() -> "tuple[int, Results | str]":
+        config, notes = load_users_config(config_path)
+        return run_job(command, config, request.options, notes + request.notes)
+
+    def show(results: "Results") -> str:
+        return summarise(deliver(results, request.outputs), verbose=request.outputs.is_verbose)
+
+    run_and_exit(command[0], launch, show)
+
+
+def make_request(
     report_path: Path | None,
     ear: str,
     ear_policy: str | None,
     ear_policy_th: float | None,
     ear_cpufreq: int | None,
     ear_tag: str | None,
-    ear_verbose: int,
+    ear_learning: int | None,
+    ear_user_db: str | None,
+    ear_verbose: int | None,
     model: str | None,
     shadow: bool,
     recollection: str,
@@ -156,42 +205,40 @@ def run(
     reporters: list[str],
     tracers: list[str],
     engine: str,
-    command: tuple[str, ...],
-) -> NoReturn:
-    """Run COMMAND, measure and tune it, and print a summary on standard error.
-
-    For example: earpy run -- mpirun -n 2 lmp -in in.melt
-    """
+) -> "Request":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads; the job gets the environment that we were given
-    from earpy.runtime.child import CannotRun, exit_as, find_program
-    from earpy.runtime.launcher import Options, run_job
+    from earpy.cli.job_request import complete_request
+    from earpy.runtime.description import Options
     from earpy.runtime.recollection import default_path
 
     if shadow and ear == "off":
         raise click.UsageError("--shadow needs the engine, which --ear=off leaves out")
     if report_path and recording_path and report_path.resolve() == recording_path.resolve():
         raise click.UsageError(f"--json and --record would both write {report_path}")
-    reporters, tracers = reporters or reporters_from_environment(), tracers or tracers_from_environment()
-    outputs = Outputs(report_path, recording_path, reporters, tracers, is_verbose=ear_verbose > 0)
     options = Options(
         enabled=ear == "on",
-        wish=Wish(ear_policy, ear_policy_th or None, ear_cpufreq, ear_tag, model),
+        wish=Wish(ear_policy, ear_policy_th, ear_cpufreq, ear_tag, model, ear_learning),
         engine_mode=engine,
         is_shadow=shadow,
-        is_recorded=outputs.needs_recording,
         recollection_path=default_path() if recollection == "on" else None,
     )
+    return complete_request(options, Outputs(report_path, recording_path, reporters, tracers, ear_user_db), ear_verbose)
+
+
+def run_and_exit(
+    program: str, launch: "Callable[[], tuple[int, Results | str]]", show: "Callable[[Results], str]"
+) -> NoReturn:
+    from earpy.runtime.child import CannotRun, exit_as, find_program
+
     try:
-        find_program(command[0])
-        config, notes = load_users_config(config_path)
-        status, results = run_job(list(command), config, options, notes)
+        find_program(program)
+        status, results = launch()
     except CannotRun as error:
         click.echo(f"Error: {error}", err=True)
         exit_as(error.exit_code)
-    signal.set_wakeup_fd(-1)  # the job's relay has closed its socket, and a reporter's end is a signal too
     with suppress(OSError):  # a closed standard error must not cost the job its status
         if isinstance(results, str):
             click.echo(f"earpy: the job has no report, because earpy failed: {results}", err=True)
-        else:
-            deliver(results.report, results.recording, outputs, bars_plugins=results.bars_plugins)
+        elif text := show(results):
+            click.echo(text, err=True)
     exit_as(status)

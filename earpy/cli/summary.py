@@ -111,6 +111,18 @@ def saving_lines(policy: PolicyReport, energy: EnergyReport) -> list[str]:
 
 
 def summarise(report: Report, *, verbose: bool = False) -> str:
+    nodes = counted(len(report.nodes), "node")
+    return (
+        f"earpy: exit status {report.exit_code} after {seconds(report.elapsed_s)} on {nodes}\n{body(report, verbose)}"
+    )
+
+
+def summarise_part(report: Report, place: str) -> str:
+    """Of a node that reports on itself alone."""
+    return f"earpy: {place}, after {seconds(report.elapsed_s)}\n{body(report, verbose=True)}"
+
+
+def body(report: Report, verbose: bool) -> str:
     mpi, node_count = report.mpi, len(report.nodes)
     share = "" if mpi.time_share is None else f", {mpi.time_share:.0%} of their time"
     calls = f"{counted(mpi.ranks, 'rank')} made {counted(sum(mpi.calls.values()), 'call')}{share}"
@@ -120,9 +132,10 @@ def summarise(report: Report, *, verbose: bool = False) -> str:
         "Loop": loop_lines(report) if mpi.ranks or report.loops else [],
         "Policy": policy_lines(report.policy, node_count, verbose),
         "Saved": saving_lines(report.policy, report.energy),
+        "Account": [f"earpy acct -j {report.account_id}"] if report.account_id else [],
         "Note": report.notes,
     }
-    text = [f"earpy: exit status {report.exit_code} after {seconds(report.elapsed_s)} on {counted(node_count, 'node')}"]
+    text = []
     for label, lines in sections.items():
         for index, line in enumerate(lines):
             lead = f"  {label if index == 0 else ''}".ljust(LABEL_WIDTH)

@@ -64,3 +64,4 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     policy: PolicyReport
     nodes: list[NodeReport]
     notes: list[str]
+    account_id: str | None = None

@@ -8,9 +8,10 @@ import signal
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from earpy.core.errors import EarpyError
 
@@ -21,6 +22,8 @@ RELAYED = {
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 GROUP_DELIVERY_S = 0.005  # a signal for many processes reaches them one after another
+
+Started = TypeVar("Started")
 
 
 class CannotRun(EarpyError):
@@ -90,6 +93,7 @@ class Child:
         self.status = self._process.poll()
         if self.status is not None:
             self._witness.close()
+            signal.set_wakeup_fd(-1)  # our socket closes with us, and a later child's end is a signal too
 
     def _relay(self, received: list[int]) -> None:
         time.sleep(GROUP_DELIVERY_S)
@@ -113,6 +117,16 @@ def spawn(command: list[str], environment: dict[str, str]) -> subprocess.Popen[b
         # A preexec_fn rules out posix_spawn, which would leave two of libc's signals ignored in the job.
         return subprocess.Popen(arguments, executable=program, env=environment, close_fds=False, preexec_fn=os.getpid)
 
+    return start_as_shell(command, start)
+
+
+def become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+        signal.signal(number, signal.SIG_DFL)
+    start_as_shell(command, lambda program, arguments: os.execve(program, arguments, environment))
+
+
+def start_as_shell(command: list[str], start: Callable[[str, list[str]], Started]) -> Started:
     program = find_program(command[0])
     try:
         try:

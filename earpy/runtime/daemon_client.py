@@ -14,13 +14,13 @@ from earpy.core import protocol
 from earpy.core.controls import Controls
 from earpy.core.errors import EarpyError
 from earpy.core.grants import Grant
-from earpy.core.protocol import Applied, Granted, Occupy, Offer, Reading, Refused, Reply, Request, Status
+from earpy.core.protocol import Applied, Granted, Noted, Occupy, Offer, Reading, Refused, Reply, Request, Status, Tell
 
 TIMEOUT_S = 0.5
 PAUSE_S = 3.0  # after a time-out, so that a hung daemon does not take up all of its caller's time
 MAX_REPLY_BYTES = 131072
 
-Answer = TypeVar("Answer", Reading, Granted, Offer, Applied, Status)
+Answer = TypeVar("Answer", Reading, Granted, Offer, Applied, Status, Noted)
 
 
 class DaemonUnavailable(EarpyError):
@@ -48,13 +48,24 @@ class DaemonClient:
         self._grant: Grant | None = None  # None until this connection has named its job
         self.leased = Controls()  # these two by the daemon's latest word
         self.used_gpus = 0
+        self.account_id: str | None = None  # under which `earpy acct` will show the job
 
     def occupy(self, occupation: Occupy) -> Grant:
-        """Sent only if it is new, and again on each new connection."""
-        if occupation != self._occupation or not self._grant:
+        """Sent only if it is new or its grant provisional, and again on each new connection."""
+        if occupation != self._occupation or not self._grant or self._grant.is_provisional:
             self._occupation, self._grant = occupation, None
-            self._grant = self._exchange(occupation, Granted).grant
+            try:
+                granted = self._exchange(occupation, Granted)
+            except RequestRefused:
+                if not (occupation.step or occupation.run):
+                    raise
+                # A daemon from before the accounts refuses the fields that it does not know.
+                granted = self._exchange(msgspec.structs.replace(occupation, step=None, run=None), Granted)
+            self._grant, self.account_id = granted.grant, granted.account_id
         return self._grant
+
+    def tell(self, telling: Tell) -> None:
+        self._ask(telling, Noted)
 
     def read(self) -> Reading:
         reply = self._ask(protocol.Read(), Reading)

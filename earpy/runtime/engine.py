@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from earpy.core.errors import PluginFailed
+from earpy.core.grants import Grant
 from earpy.core.loops import Progress
 from earpy.core.policy import Policy
 from earpy.core.recording import NodeRecording
@@ -14,21 +15,33 @@ from earpy.core.records import EngineMode, EngineRecord, Memory, Program, Tuning
 from earpy.runtime.daemon_client import DaemonClient
 from earpy.runtime.io_phase import SHORTEST_SPAN_S, IoPhase
 from earpy.runtime.isolation import close_policy, needs_isolation, open_policy
-from earpy.runtime.job import JobFolder, node_name
+from earpy.runtime.job import Job, JobFolder, node_name
 from earpy.runtime.logbook import Logbook
-from earpy.runtime.program import identify
+from earpy.runtime.program import identify, short_name
 from earpy.runtime.recollection import read_memories, recall
 from earpy.runtime.recorder import Recorder
 from earpy.runtime.rig import LEASE_LOST, LiveRig
 from earpy.runtime.subjects import Subject
+from earpy.runtime.telling import Teller
 from earpy.runtime.tuning.pilot import Pilot
 from earpy.runtime.tuning.tuner import Tuner, terms_for
 from earpy.runtime.windows import Snapshot
 
 EAGER_LOOK_S, EAGER_FOR_S = 0.08, 3.0  # while a young program has shown no loop
 YOUNG_FOR_S = 15.0
+ASK_AGAIN_S = 0.1
+LEAST_PLAIN_PROGRAM_S = 3.0  # less is a script's own work, between the programs that it starts
 CHECKPOINT_SHARE, LONGEST_CHECKPOINT_S = 0.25, 60.0  # a killed engine loses at most this much of the run
 ALONE = "Not tuned: the program spans nodes that this `earpy run` does not see. Start all of them under one."
+
+
+def settled_grant(job: Job, daemon: DaemonClient, subject: Subject) -> Grant:
+    """The daemon may have yet to hear from the scheduler what the job's account is."""
+    while (grant := job.occupy(daemon, subject.pids())).is_provisional and subject.is_running:
+        if subject.awaits_record:
+            break
+        subject.wait(ASK_AGAIN_S)
+    return grant
 
 
 class Engine:
@@ -40,9 +53,11 @@ class Engine:
         job = folder.read_job()
         subject.wait(0.0)
 
+        name = short_name(subject.pids()[0]) if subject.pids() else None
         daemon = DaemonClient(Path(job.socket_path))
-        self._grant = job.occupy(daemon, subject.pids())
+        self._grant = settled_grant(job, daemon, subject)
         self._logbook = Logbook(self._grant.notes)
+        self._logbook.teller = self._teller = Teller(job, folder, daemon, self._grant, name)
         self._rig = rig = LiveRig(job, folder, self._grant, subject, daemon, self._logbook)
         self._origin_s, self._started_s = rig.observer.origin_s, rig.now_s()
         self._checkpoint_s = 0.0
@@ -57,7 +72,8 @@ class Engine:
         running_s = subject.step.started_s() - self._origin_s if subject.step else self._started_s
         self._tuner = None
         if self._policy and self._terms:
-            self._tuner = Tuner(job.id, self._policy, self._terms, running_s, remembered, job.is_shadow)
+            schedule_id, origin_s = (job.share.schedule_id, job.started_at_s) if job.share else (job.id, 0.0)
+            self._tuner = Tuner(schedule_id, self._policy, self._terms, running_s, remembered, job.is_shadow, origin_s)
             rig.has_policy = True
         if job.is_recorded:
             first = NodeRecording(name=node_name(), started_s=running_s, remembered=remembered)
@@ -90,6 +106,8 @@ class Engine:
             while subject.is_running:
                 if subject.awaits_record or self._rig.now_s() >= self._checkpoint_s:
                     self._write_record(pilot.has_tuned, complete=bool(subject.awaits_record))
+                elif self._teller.is_due:
+                    self._tell(self._record(pilot.has_tuned, complete=False))
                 subject.wait(self._wait_s(pilot, progress))
                 progress = self._follow()
                 if subject.is_running:
@@ -147,16 +165,21 @@ class Engine:
             memory=Memory(self._program, tuner.recollection()) if tuner and self._program else None,
         )
 
-    def _write_record(self, has_tuned: bool, *, complete: bool) -> None:
+    def _tell(self, record: EngineRecord) -> None:
+        """An mpirun that only waits for other nodes is no program."""
+        has_lasted = self._age_s() >= LEAST_PLAIN_PROGRAM_S or self._subject.is_all_that_ran
+        if self._subject.step is not None or (has_lasted and not self._folder.has_other_nodes()):
+            self._teller.tell(record, self._started_s, self._rig.now_s())
+
+    def _record(self, has_tuned: bool, *, complete: bool) -> EngineRecord:
         steering, step, logbook = self._rig.steering, self._subject.step, self._logbook
-        logbook.flush()
         problem = f"{'Tuning stopped' if has_tuned else 'Not tuned'}: {steering.problem}"
         notes = logbook.notes + steering.notes + [problem] * (steering.problem not in (None, LEASE_LOST))
         notes += [ALONE] * self._rig.is_alone
         if node_name() != self._job.launcher_node:  # the launcher says these of its own node
             notes += step.notes() if step else []
             notes += [f"No energy sensor: {lack}"] if (lack := self._rig.observer.sensor_problem) else []
-        record = EngineRecord(
+        return EngineRecord(
             node=node_name(),
             mode=self._mode,
             policy=self._grant.policy,
@@ -167,7 +190,12 @@ class Engine:
             windows=logbook.signatures.items(),
             notes=notes,
         )
+
+    def _write_record(self, has_tuned: bool, *, complete: bool) -> None:
+        self._logbook.flush()
+        record = self._record(has_tuned, complete=complete)
         self._folder.write_record(self._id, record)
+        self._tell(record)
         while self._subject.awaits_record:
             self._subject.awaits_record.pop().close()
         self._checkpoint_s = self._rig.now_s() + min(max(self._age_s() * CHECKPOINT_SHARE, 1.0), LONGEST_CHECKPOINT_S)

@@ -1,10 +1,11 @@
 """The environment that carries the shim to a job's ranks, on this host and others."""
 
-import os
 import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+
+from earpy.runtime.tasks import environment_of
 
 OPEN_MPI_TUNE_FILE = Path(__file__).with_name("openmpi.tune")
 CARRIED = [line.removeprefix("-x ") for line in OPEN_MPI_TUNE_FILE.read_text().splitlines()]
@@ -13,8 +14,12 @@ LAUNCHERS = re.compile(r"(mpirun|mpiexec|orterun|prterun|srun|env)(\..*)?")
 
 def original_environment() -> dict[str, str]:
     """As we were given it. Python may have added a locale to os.environ, and the launcher adds to it."""
-    entries = (os.fsdecode(entry).partition("=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0"))
-    return {name: value for name, equals, value in entries if name and equals}
+    return environment_of("self")
+
+
+def without_runtime(environment: dict[str, str]) -> dict[str, str]:
+    """For `--ear=off` where the shim is preloaded already, as in a scheduler's step."""
+    return environment | {"EARPY_JOB": "off"} if environment.keys() & {"EARPY_STEP", "EARPY_JOB"} else environment
 
 
 def with_shim(preload: str, shim: Path) -> str:
@@ -22,13 +27,18 @@ def with_shim(preload: str, shim: Path) -> str:
     return preload if str(shim) in re.split("[ :]", preload) else ":".join(filter(None, [str(shim), preload]))
 
 
-def job_environment(environment: dict[str, str], command: list[str], shim: Path, folder: Path) -> dict[str, str]:
-    changed = environment | {
+def with_runtime(environment: dict[str, str], shim: Path, folder: Path) -> dict[str, str]:
+    return environment | {
         "LD_PRELOAD": with_shim(environment.get("LD_PRELOAD", ""), shim),
         "EARPY_JOB": str(folder),
         # AddressSanitizer otherwise refuses to start behind any preloaded library.
         "ASAN_OPTIONS": ":".join(filter(None, ["verify_asan_link_order=0", environment.get("ASAN_OPTIONS")])),
     }
+
+
+def job_environment(environment: dict[str, str], command: list[str], shim: Path, folder: Path) -> dict[str, str]:
+    """With what makes launchers carry the runtime to other hosts."""
+    changed = with_runtime(environment, shim, folder)
 
     def extend(name: str, values: list[str], separator: str = ",", default: str = "") -> None:
         changed[name] = separator.join(filter(None, [changed.get(name, default), *values]))

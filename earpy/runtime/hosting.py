@@ -34,10 +34,15 @@ def run_started_by_shim(folder_path: str, gate_address: int | None) -> None:
     run_engine(folder, MpiRanks(listener, ends_with_leader=True, idle=idle), "embedded")
 
 
+def yield_memory_to_ranks() -> None:
+    """Short of memory, the job is to lose this process and not a rank."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
 def run_helper(folder: JobFolder, subject: Subject) -> None:
     allow_many_descriptors()
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, lose the helper and not a rank
+    yield_memory_to_ranks()
     run_engine(folder, subject, "helper")
 
 

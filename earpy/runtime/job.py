@@ -1,6 +1,7 @@
 """A job's description, and the folder through which its nodes report."""
 
 import os
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,11 +12,20 @@ import msgspec
 from earpy.config.model import NodeConfig
 from earpy.core.errors import EarpyError
 from earpy.core.grants import Grant, Wish
-from earpy.core.protocol import Occupy
+from earpy.core.protocol import Occupy, OwnRun, StepName
 from earpy.core.records import RECORD_VERSION, EngineRecord
 from earpy.core.registry import is_known
 from earpy.hardware.meter import NodeMeter
 from earpy.runtime.daemon_client import DaemonClient
+
+
+class Share(msgspec.Struct, frozen=True, kw_only=True):
+    """Makes a job one node's part of something larger, whose every node has a launcher and a folder of its own."""
+
+    account_id: str  # what the daemons know it by
+    schedule_id: str
+    spans_nodes: bool = False  # whatever the ranks' environment says, as in a component of a heterogeneous step
+    first_application: int = 0
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,10 +42,22 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     gpu_variables: dict[str, str]
     is_shadow: bool = False
     is_recorded: bool = False
+    launcher_name: str | None = None  # of its node, as the accounts know it
+    share: Share | None = None
+    step: StepName | None = None
+    run: OwnRun | None = None
+    program_name: str | None = None  # the user's own choice
+    keeps_accounts: bool = False
+    keeps_tellings: bool = False  # in the folder, for the user's CSV files
+    loop_period_s: float | None = None  # None tells no loops
+
+    @property
+    def account_id(self) -> str:
+        return self.share.account_id if self.share else self.id
 
     def occupy(self, daemon: DaemonClient, pids: list[int], *, is_launcher: bool = False) -> Grant:
         """Makes the job known to this node's daemon, and returns what that allows it."""
-        occupation = Occupy(self.id, pids, self.wish, self.gpu_variables, is_launcher)
+        occupation = Occupy(self.account_id, pids, self.wish, self.gpu_variables, is_launcher, self.step, self.run)
         with suppress(EarpyError):
             return with_known_policy(daemon.occupy(occupation), self.wish)
         return with_known_policy(self.grant, self.wish)
@@ -88,12 +110,26 @@ class JobFolder:
             return any(not path.name.startswith(f"{node_name()}.") for path in self.path.glob("*.record"))
         return False
 
+    def count_programs(self, *, adds_one: bool = False) -> int:
+        """How many this node had before. Nodes that run the same programs number them alike."""
+        with suppress(OSError), (self.path / f"{node_name()}.programs").open("ab", buffering=0) as file:
+            added = file.write(b"." * adds_one)
+            return file.tell() - added
+        return 0
+
     def read_failures(self) -> list[str]:
         return [path.read_text(errors="replace") for path in sorted(self.path.glob("*.failure"))]
 
     def write_failure(self, text: str) -> None:
         with suppress(OSError):
             (self.path / f"{node_name()}.{os.getpid()}.failure").write_text(text, errors="replace")
+
+
+def listen_as_launcher(job_id: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    listener.bind(f"\0earpy/{job_id}/launcher/{node_name()}")
+    listener.listen(socket.SOMAXCONN)
+    return listener
 
 
 def node_name() -> str:

@@ -9,6 +9,7 @@ from earpy.core.turns import Turn
 from earpy.runtime.excerpt import Excerpt
 from earpy.runtime.job import node_name
 from earpy.runtime.recorder import Recorder
+from earpy.runtime.telling import Teller
 
 KEPT_WINDOWS, KEPT_DECISIONS = 100, 1000  # of the first, and as many of the latest
 
@@ -19,6 +20,7 @@ class Logbook:
         self.signatures: Excerpt[Signature] = Excerpt(KEPT_WINDOWS)
         self.changes: Excerpt[Change] = Excerpt(KEPT_DECISIONS)
         self.recorder: Recorder | None = None
+        self.teller: Teller | None = None
         self._latest: Decision | None = None
         self._setting: Setting | None = None
         self._since_s = 0.0
@@ -30,6 +32,8 @@ class Logbook:
 
     def add_signature(self, signature: Signature) -> None:
         self.signatures.append(signature)
+        if self.teller:
+            self.teller.add_signature(signature)
         if self.recorder:
             self.recorder.pending.signatures.append(signature)
 
@@ -44,6 +48,8 @@ class Logbook:
         reason = decision.reason.encode(errors="replace").decode()  # a lone surrogate would cost the whole record
         change = Change(time_s, decision.setting, reason, node_name(), decision.fallback)
         self.changes.append(change)
+        if self.teller:
+            self.teller.add_change(change)
         if self.recorder:
             self.recorder.pending.decisions.append(change)
 

@@ -25,7 +25,7 @@ class Findings:
     records: list[EngineRecord]
     notes: list[str]
     grant_notes: list[str]  # of the launcher's node; an engine gives its own
-    shared_folder: Path
+    shared_folder: Path | None  # None where each node reports on itself alone
     is_shadow: bool = False
 
 
@@ -132,6 +132,7 @@ def make_report(command: list[str], status: int, elapsed_s: float, policy: str, 
     steps = all_steps(findings)
     groups = launches(steps)
     share_heard = min((min(sum(step.share_of_job or 1.0 for step in group), 1.0) for group in groups), default=1.0)
+    share_heard = share_heard if findings.shared_folder else 1.0
     nodes = node_reports(findings, elapsed_s)
     records = [record for record in findings.records if any(node.name == record.node for node in nodes)]
     energy = job_energy([node.energy for node in nodes], round(share_heard, 6))

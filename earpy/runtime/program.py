@@ -27,6 +27,12 @@ def identify(pid: int, ranks: int, surroundings: str) -> Program | None:
     return None
 
 
+def short_name(pid: int) -> str | None:
+    """For the accounts, which others may read: no folder, and no argument but an interpreter's script."""
+    program = identify(pid, 1, "")
+    return Path(program.name).name if program else None
+
+
 def program_name(executable: Path, arguments: list[str], folder: Path) -> str:
     """For an interpreter, its script or module."""
     words = iter(arguments if INTERPRETER.fullmatch(executable.name) else [])

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from earpy.config.identity import peer_of
-from earpy.runtime.job import node_name
 from earpy.runtime.segment import ReportMemory, Segment
 
 MESSAGE_TIMEOUT_S = 1.0  # between a rank's connect and its message
@@ -24,13 +23,6 @@ class Hello:
 @dataclass(frozen=True)
 class Farewell:
     connection: socket.socket  # the leading rank waits until this is closed
-
-
-def listen_as_launcher(job_id: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-    listener.bind(f"\0earpy/{job_id}/launcher/{node_name()}")
-    listener.listen(socket.SOMAXCONN)
-    return listener
 
 
 def receive(listener: socket.socket) -> Iterator[Hello | Farewell]:

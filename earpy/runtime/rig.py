@@ -30,7 +30,7 @@ class LiveRig:
         self.steering = Steering(daemon)
         self.has_policy = False
         self._folder = folder
-        self._has_company = node_name() != job.launcher_node
+        self._has_company = bool(job.share) or node_name() != job.launcher_node
         self.is_alone = False  # in a program that spans nodes, but whose other nodes have launchers of their own
         self._loop: int | None = None
         self._choices: Choices | None = None
@@ -70,7 +70,8 @@ class LiveRig:
         self._judge_ranks()
         if not (offered := self.steering.choices(self._waiting_pids)):
             return None
-        is_whole_job = step is None or step.is_whole_job()
+        share = self._job.share
+        is_whole_job = step is None or (step.is_whole_job() and not (share and share.spans_nodes))
         self._has_company = self._has_company or (not is_whole_job and self._folder.has_other_nodes())
         self.is_alone = not (is_whole_job or self._has_company)
         if self.is_alone:  # their references would not coincide with ours

@@ -103,6 +103,10 @@ class Step:
             self._reporting_ended_s = self._reporting_ended_s or time.monotonic()
         return pid
 
+    def is_in_mpi(self) -> bool:
+        """Whether a rank runs that has not finalised MPI, and so may be waiting for another."""
+        return any(rank.is_running() and not rank.segment.header.ended_ns for rank in self._ranks)
+
     def ended_before(self, time_s: float) -> bool:
         return self.running_pid() is None and self._ranks_ended_before(time_s)
 

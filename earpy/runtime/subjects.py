@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Protocol
 
-from earpy.hardware.processes import affinity, descendants
+from earpy.hardware.processes import affinity
 from earpy.runtime.rendezvous import Farewell, receive
 from earpy.runtime.step import Step
 
@@ -15,6 +15,7 @@ from earpy.runtime.step import Step
 class Subject(Protocol):
     step: Step | None
     is_running: bool
+    is_all_that_ran: bool  # known at its end: the job had no other program on this node
     awaits_record: list[socket.socket]  # ranks that leave once the engine has written its record and hung up
 
     def pids(self) -> list[int]: ...
@@ -46,7 +47,7 @@ class MpiRanks:
         self._idle = idle
         self._ranks = Step()
         self.step: Step | None = self._ranks
-        self.is_running = True
+        self.is_running, self.is_all_that_ran = True, False
         self.awaits_record: list[socket.socket] = []
         self._exit_notice: int | None = None  # readable when one of the running ranks has gone
 
@@ -93,14 +94,17 @@ class MpiRanks:
 
 
 class ProcessTree:
-    """A command and all that it starts, until the launcher closes its end of a pipe."""
+    """A command and all that it starts, until the launcher closes its end of a pipe.
 
-    def __init__(self, root_pid: int, lifeline: int) -> None:
-        self._root_pid = root_pid
+    It writes a byte first if the command has ended with nothing else to show.
+    """
+
+    def __init__(self, find_pids: Callable[[], list[int]], lifeline: int) -> None:
+        self._find_pids = find_pids
         self._lifeline = lifeline
-        self._pids = descendants(root_pid)
+        self._pids = find_pids()
         self.step: Step | None = None
-        self.is_running = True
+        self.is_running, self.is_all_that_ran = True, False
         self.awaits_record: list[socket.socket] = []
 
     def pids(self) -> list[int]:
@@ -108,4 +112,5 @@ class ProcessTree:
 
     def wait(self, timeout_s: float) -> None:
         self.is_running = not wait_readable([self._lifeline], timeout_s)
-        self._pids = descendants(self._root_pid)
+        self.is_all_that_ran |= not self.is_running and bool(os.read(self._lifeline, 1))
+        self._pids = self._find_pids()

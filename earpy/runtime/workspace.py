@@ -20,7 +20,7 @@ NATIVE = Path(earpy._native.layout.__file__).parent
 PREFIX = "earpy-job-"
 
 
-def candidate_parents() -> list[Path]:
+def shared_parents() -> list[Path]:
     """Other hosts must see the folder, and home is what clusters most often share."""
     if chosen := os.environ.get("EARPY_SHARED_DIR"):
         return [Path(chosen).absolute()]
@@ -31,7 +31,7 @@ def candidate_parents() -> list[Path]:
 @contextmanager
 def job_folder(job: Job, engine_mode: str) -> Iterator[JobFolder]:
     problems = []
-    for parent in candidate_parents():
+    for parent in [Path(tempfile.gettempdir())] if job.share else shared_parents():
         # The shim names its sockets after the last part of the path, up to 24 characters.
         folder = JobFolder(parent / job.id)
         try:
@@ -65,11 +65,13 @@ def remove_abandoned(parent: Path) -> None:
                     shutil.rmtree(path)
 
 
-def shim_path(folder: JobFolder) -> Path:
+def shim_path(folder: JobFolder | None) -> Path:
     """LD_PRELOAD cannot quote, so a shim installed under a name with a space or colon is reached by a link."""
     shim = NATIVE / "libearpy.so"
     if set(" :").isdisjoint(str(shim)):
         return shim
+    if folder is None:
+        raise EarpyError(f"{shim} cannot be preloaded. Install earpy under a path without spaces or colons.")
     if not set(" :").isdisjoint(str(folder.path)):
         raise EarpyError(f"{shim} cannot be preloaded. Set EARPY_SHARED_DIR to a path without spaces or colons.")
     link = folder.path / shim.name
