@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from earpy.cli.common import Command, config_option
+from earpy.cli.setup_flux import flux
 from earpy.cli.setup_slurm import slurm
 from earpy.config.loader import load_config
 from earpy.config.systemd import systemd_unit
@@ -17,6 +18,7 @@ def setup() -> None:
 
 
 setup.add_command(slurm)
+setup.add_command(flux)
 
 
 @setup.command(cls=Command)
