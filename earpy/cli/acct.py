@@ -11,7 +11,7 @@ import click
 from msgspec.structs import replace
 
 from earpy.cli import acct_columns, acct_views, dates
-from earpy.cli.acct_selection import is_named, job_names, records_in_files, with_named_steps
+from earpy.cli.acct_selection import RECORD_PARTS, job_names, records_in_files, spellings_of, with_named_steps
 from earpy.cli.querying import Listing, Tariff, answers, listed, print_json, shared_options, tell, users_config
 from earpy.core.errors import EarpyError
 from earpy.core.queries import Detail, JobQuery, JobRecord
@@ -88,8 +88,9 @@ def acct(**options: Any) -> None:
         sys.exit(1)
     elif found.count == query.limit and options["limit"] is None:
         tell(f"These are the newest {USUAL_LIMIT} jobs. -n all lists every one.")
-    if found.missing and found.count != query.limit:
-        tell(f"Not found: {', '.join(dict.fromkeys(name.id for name in found.missing))}")
+    if found.missing and found.count not in (0, query.limit):
+        names = [".".join(filter(None, (name.id, name.step))) for name in found.missing]
+        tell(f"Not found: {', '.join(dict.fromkeys(names))}")
 
 
 class Found:
@@ -100,10 +101,13 @@ class Found:
     def watch(self, records: Iterable[JobRecord]) -> Iterator[JobRecord]:
         for record in records:
             if self._names:
-                record = with_named_steps(record, self._names)
-                if not (record.usages or record.applications or record.loops or record.choices or record.events):
+                if not (narrowed := with_named_steps(record, self._names)):
                     continue
-                self.missing = tuple(name for name in self.missing if not is_named(record.run, name))
+                record, spellings = narrowed, spellings_of(record.run)
+                steps = {None, *(entry.step for part in RECORD_PARTS for entry in getattr(record, part))}
+                self.missing = tuple(
+                    name for name in self.missing if name.id not in spellings or name.step not in steps
+                )
             self.count += 1
             yield record
 
@@ -151,6 +155,8 @@ def _letters(options: Options, usual: str) -> str:
 def _print(records: Iterable[JobRecord], query: JobQuery, tariff: Tariff, options: Options) -> int:
     target = options["csv"]
     lines = functools.partial(lines_of, by_node=options["by_node"], with_programs=not options["daemon_only"])
+    if target is None and not any(name.step for name in query.jobs):
+        lines = functools.partial(lines, with_unknown_total=True)
     if "choices" in query.details:
         return acct_views.print_decisions(records, target)
     if "events" in query.details:

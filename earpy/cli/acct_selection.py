@@ -15,6 +15,7 @@ from earpy.formats.lines import dated
 from earpy.schedulers.flux import decimal_id
 
 MOST_JOB_NAMES = 1000
+RECORD_PARTS = ("usages", "applications", "loops", "choices", "events")
 FLUX_HEX = re.compile(r"0x[0-9a-f]{1,16}|(?:[0-9a-f]{4}\.){3}[0-9a-f]{4}", re.IGNORECASE)
 JOB_AND_STEP = re.compile(rf"({FLUX_HEX.pattern}|\w{{1,64}}(?:\+\d{{1,9}})?)(?:[.-]([\w+]{{1,200}}))?")
 
@@ -36,18 +37,19 @@ def job_name(text: str) -> JobName:
     return JobName(job, "batch" if step in ("sb", "sbatch") else step)
 
 
-def is_named(run: Run, name: JobName) -> bool:
-    return name.id in (run.id, run.alias, re.split("[_+]", run.alias or "")[0])
+def spellings_of(run: Run) -> set[str]:
+    """The id of an array or of a heterogeneous job names all its parts."""
+    return {run.id, run.alias, re.split("[_+]", run.alias)[0]} if run.alias else {run.id}
 
 
-def with_named_steps(record: JobRecord, names: Sequence[JobName]) -> JobRecord:
-    steps = {name.step for name in names if is_named(record.run, name)}
+def with_named_steps(record: JobRecord, names: Sequence[JobName]) -> JobRecord | None:
+    """None if it has none of them."""
+    spellings = spellings_of(record.run)
+    steps = {name.step for name in names if name.id in spellings}
     if not steps or None in steps:
         return record
-    parts = ("usages", "applications", "loops", "choices", "events")
-    return replace(
-        record, **{part: [entry for entry in getattr(record, part) if entry.step in steps] for part in parts}
-    )
+    parts = {part: [entry for entry in getattr(record, part) if entry.step in steps] for part in RECORD_PARTS}
+    return replace(record, **parts) if any(parts.values()) else None
 
 
 def records_in_files(paths: Sequence[Path], query: JobQuery) -> list[JobRecord]:
@@ -70,7 +72,7 @@ def _selected(records: Iterable[JobRecord], query: JobQuery) -> Iterator[JobReco
         times = [time_s for time_s in times + [loop.time_s for loop in record.loops] if dated(time_s)]
         names = {run.name, *(usage.step_name for usage in usages), *(entry.name for entry in record.applications)}
         if (
-            (not query.jobs or any(is_named(run, name) for name in query.jobs))
+            (not query.jobs or not spellings_of(run).isdisjoint(name.id for name in query.jobs))
             and (not query.users or run.user in query.users)
             and (not query.accounts or run.account in query.accounts)
             and (query.name is None or query.name in names)

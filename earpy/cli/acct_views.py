@@ -28,7 +28,7 @@ def line_notes(line: Line) -> list[str]:
     if use.cut_short:
         notes.append("cut short")
     if line.is_part or not use.node_count:
-        notes.append("by the runtime")
+        notes.append("by the runtime" if line.program else "no total yet")
     if saving and saving.margin_j is not None and abs(saving.saved_j) < saving.margin_j and line.program:
         notes.append("saving within noise")
     return notes

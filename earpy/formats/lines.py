@@ -79,13 +79,18 @@ def step_name(run: Run, step: str | None, usages: list[NodeUsage]) -> str | None
     return first([usage.step_name for usage in usages if usage.step_name != step]) or run.name
 
 
-def lines_of(record: JobRecord, *, by_node: bool = False, with_programs: bool = True) -> Iterator[Line]:
-    for step, (usages, applications) in steps_of(record).items():
+def lines_of(
+    record: JobRecord, *, by_node: bool = False, with_programs: bool = True, with_unknown_total: bool = False
+) -> Iterator[Line]:
+    steps = steps_of(record)
+    if with_unknown_total and None not in steps:
+        yield Line(run=record.run, step=None, name=record.run.name, node=None, node_count=0, use=Use())
+    for step, (usages, applications) in steps.items():
         if step is None:
             applications = record.applications
         for part in nodes_of(usages, applications).values() if by_node else [(usages, applications)]:
             if step is not None:
-                yield from _step_lines(record.run, step, part, with_programs)
+                yield from _step_lines(record, step, part, with_programs)
             elif part[0]:
                 use = use_of(part[0]) if by_node else job_use(record, usages)
                 yield _line(record.run, None, (part[0], []), use, saving_of(part[1]))
@@ -97,9 +102,11 @@ def _line(run: Run, step: str | None, part: Part, use: Use, saving: Saving | Non
     return Line(run=run, step=step, name=name, node=min(nodes), node_count=len(nodes), use=use, saving=saving)
 
 
-def _step_lines(run: Run, step: str, part: Part, with_programs: bool) -> Iterator[Line]:
+def _step_lines(record: JobRecord, step: str, part: Part, with_programs: bool) -> Iterator[Line]:
     usages, applications = part
-    line = _line(run, step, part, use_of(usages), saving_of(applications))
+    line = _line(record.run, step, part, use_of(usages), saving_of(applications))
+    if not usages:  # the runtime reads the same sensors as the job's other steps
+        line.use.energy.quality = first(usage.energy.quality for usage in record.usages)
     programs = programs_of(applications) if applications and with_programs else []
     if len(programs) != 1 and (usages or not programs):
         yield line

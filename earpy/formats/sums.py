@@ -108,7 +108,7 @@ def use_of(usages: Sequence[NodeUsage]) -> Use:
     energies = [usage.energy for usage in usages]
     qualities = {energy.quality for energy in energies}
     node_s = sum(usage.ended_s - usage.started_s for usage in usages)
-    total_j = total([energy.total_j for energy in energies])
+    total_j, covered_s = total([energy.total_j for energy in energies]), sum(map(_covered_s, usages))
     return Use(
         started_s=min(usage.started_s for usage in usages),
         ended_s=max(usage.ended_s for usage in usages),
@@ -120,11 +120,11 @@ def use_of(usages: Sequence[NodeUsage]) -> Use:
             dram_j=total([energy.dram_j for energy in energies]),
             gpu_j=total([energy.gpu_j for energy in energies]),
             quality=first(quality for quality in WEAKEST_FIRST if quality in qualities),
-            coverage=_coverage(total_j, sum(map(_covered_s, usages)), node_s),
+            coverage=_coverage(total_j, covered_s, node_s),
             apportioned=any(energy.is_apportioned for energy in energies),
             source="; ".join(sorted({energy.source for energy in energies if energy.source})) or None,
         ),
-        power_w=total(map(_power_w, nodes)),
+        power_w=ratio(total_j, covered_s / len(nodes)),
         least_power_w=total(min(filter(None, [part.least_power_w for part in node]), default=None) for node in nodes),
         most_power_w=total(max(filter(None, [part.most_power_w for part in node]), default=None) for node in nodes),
         cpu_khz=rounded(mean([usage.cpu_khz for usage in usages])),
@@ -177,11 +177,7 @@ def _covered_s(usage: NodeUsage) -> float:
 
 
 def _coverage(total_j: float | None, covered_s: float, node_s: float) -> float:
-    return min(1.0, round(covered_s / node_s, 6)) if node_s > 0 else float(total_j is not None)
-
-
-def _power_w(usages: Sequence[NodeUsage]) -> float | None:
-    return ratio(total([usage.energy.total_j for usage in usages]), sum(map(_covered_s, usages)))
+    return min(1.0, round(covered_s / node_s, 9)) if node_s > 0 else float(total_j is not None)
 
 
 def program_of(applications: Sequence[Application]) -> Program:

@@ -1,0 +1,128 @@
+"""`earpy report`, which is also `ereport`."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+import click
+
+from earpy.cli import dates, report_periods, report_totals
+from earpy.cli.acct_views import print_events
+from earpy.cli.querying import Listing, Tariff, answers, listed, print_json, shared_options, tell, users_config
+from earpy.cli.report_totals import Period
+from earpy.config.node_range import node_range
+from earpy.core.entries import Event, NodePower
+from earpy.core.errors import EarpyError
+from earpy.core.queries import EventQuery, Grouping, PowerQuery, ReportQuery, ReportRow
+from earpy.formats.job_json import Fields, detail_fields
+
+USUAL_PERIOD_S, USUAL_DETAILED_PERIOD_S = 30 * 86400, 3600
+FLAGS: dict[Grouping, str] = {"user": "-u", "account": "-A", "group": "-G", "node": "-n", "tag": "-t", "island": "-i"}
+EVENT_HEADINGS = ("Event ID", "Timestamp", "Event type", "Job id", "Step id", "Value", "node_id", "Text")
+
+Options = dict[str, Any]
+
+
+@click.command(cls=Listing)
+@click.option("-u", "--users", "user", multiple=True, metavar="USER|all", help="Only admins see other users.")
+@click.option("-A", "--accounts", "account", multiple=True, metavar="ACCOUNT|all", help="The scheduler's accounts.")
+@click.option("-G", "--group", multiple=True, metavar="GROUP|all", help="The jobs' groups.")
+@click.option("-n", "--nodes", "node", multiple=True, metavar="NODES|all", help="Names or ranges, such as n[01-80].")
+@click.option("-t", "--etags", "tag", multiple=True, metavar="TAG|all", help="Energy tags.")
+@click.option("-i", "--islands", "island", multiple=True, metavar="NUMBER|all", help="The islands of ear.conf.")
+@click.option("-d", "--expanded", is_flag=True, help="The islands' energy, period by period. For admins.")
+@click.option("-z", "--detailed", is_flag=True, help="The nodes' power, period by period. For admins.")
+@click.option("-x", "--events", is_flag=True, help="The daemons' events. For admins.")
+@click.option(
+    "-g",
+    "--global-energy",
+    is_flag=False,
+    flag_value="",
+    metavar="",
+    help="Not available: earpy has no cluster manager.",
+)
+@shared_options
+def report(**options: Any) -> None:
+    """Add up energy, its cost and CO2, and what earpy saved.
+
+    `all` gives a line for each user, account, group, node, tag or island. Names, also as lists, select.
+    The period is the last 30 days, or the last hour for -z and -d.
+    """
+    if options["global_energy"] is not None:
+        raise EarpyError(
+            "-g lists the energy budgets of a cluster manager, and earpy has none yet. "
+            "For the energy that the cluster used, run ereport without options, or with -i all"
+        )
+    config = users_config(options["config_path"])
+    tariff, (by, only) = Tariff.of(config.accounting, options), _selection(options)
+    is_detailed = options["detailed"] or options["expanded"]
+    since_s, until_s = _period(options, USUAL_DETAILED_PERIOD_S if is_detailed else USUAL_PERIOD_S)
+    period, nodes = Period(since_s, until_s), only.get("node", ())
+    ask = functools.partial(answers, config, verbose=options["verbose"])
+    table: Callable[[], int]
+    items: Iterable[Fields]
+    about = period._asdict()
+    if options["events"]:
+        rows = ask(EventQuery(since_s=since_s, until_s=until_s, nodes=nodes))
+        events = (row for row in rows if isinstance(row, Event))
+        name, items = "events", (detail_fields(event) | {"job": event.run and event.run.id} for event in events)
+        table = functools.partial(print_events, events, EVENT_HEADINGS, None)
+    elif is_detailed:
+        rows, islands = ask(PowerQuery(since_s=since_s, until_s=until_s, nodes=nodes)), only.get("island")
+        powers = (row for row in rows if isinstance(row, NodePower) and (not islands or str(row.island) in islands))
+        if options["detailed"]:
+            name, items = "periods", map(report_periods.node_fields, powers)
+            table = functools.partial(report_periods.print_nodes, powers)
+        else:
+            sums = report_periods.island_sums(powers, config.accounting.power_period_s)
+            name, items = "periods", (report_periods.island_fields(*pair, tariff) for pair in sums)
+            table = functools.partial(report_periods.print_islands, sums, tariff)
+    else:
+        rows = ask(ReportQuery(since_s=since_s, until_s=until_s, by=by, only=only))
+        totals = [row for row in rows if isinstance(row, ReportRow)]
+        name, items = "rows", ({"key": row.key, **report_totals.row_fields(row, tariff)} for row in totals)
+        about |= {"by": by, **report_totals.overall_fields(totals, tariff)}
+        table = functools.partial(report_totals.print_totals, totals, by, period, tariff)
+    if options["as_json"]:
+        print_json(name, items, **about)
+    elif not table():
+        tell(f"No records {period.describe()}. -s and -e choose another period.")
+        sys.exit(1)
+
+
+def _period(options: Options, usual_s: float) -> tuple[float | None, float]:
+    now = datetime.now()
+    since_s, until_s = dates.period(options["start"], options["end"], options["during"], now)
+    until_s = now.timestamp() if until_s is None else until_s
+    if since_s is not None and since_s > until_s:
+        raise EarpyError(f"The period starts in the future, at {dates.local(since_s)}")
+    return (until_s - usual_s if since_s is None and options["start"] is None else since_s), until_s
+
+
+def _selection(options: Options) -> tuple[Grouping | None, dict[Grouping, tuple[str, ...]]]:
+    given = [name for name in FLAGS if options[name]]
+    each = [name for name in given if "all" in options[name]]
+    if len(each) > 1:
+        raise EarpyError(f"Only one of {' and '.join(FLAGS[name] for name in each)} can be all. Give the other a name")
+    views = {"-x": options["events"], "-z": options["detailed"], "-d": options["expanded"]}
+    if sum(views.values()) > 1:
+        raise EarpyError("-x, -z and -d are different tables. Give one of them")
+    for view in filter(views.get, views):
+        if refused := [FLAGS[name] for name in given if name != "node" and (name != "island" or view == "-x")]:
+            raise EarpyError(f"{view} lists nodes, so {refused[0]} cannot go with it")
+    only = {
+        name: _nodes(options[name]) if name == "node" else listed(options[name]) for name in given if name not in each
+    }
+    if strange := [island for island in only.get("island", ()) if not island.isdecimal()]:
+        raise EarpyError(f"-i takes the number of an Island of ear.conf, or all, and not {strange[0]!r}")
+    several = [name for name, names in only.items() if len(names) > 1]
+    return next(iter(each + several), None), only
+
+
+def _nodes(texts: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return tuple(node_range(",".join(texts)).hosts())
+    except ValueError as error:
+        raise EarpyError(f"-n: {error}") from error

@@ -1,0 +1,147 @@
+"""The totals of `ereport`. EAR's columns and sentences come first."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from earpy.cli.dates import local
+from earpy.cli.querying import J_PER_KWH, Tariff, covered, tell
+from earpy.cli.tables import NOTES, figure, print_table, text
+from earpy.core.queries import Grouping, ReportRow
+from earpy.formats.sums import WEAKEST_FIRST, first, ratio, total
+
+HEADINGS = {
+    "user": "User",
+    "account": "Account",
+    "group": "Group",
+    "node": "Node",
+    "tag": "Energy tag",
+    "island": "Island",
+}
+BASES = {"meters": "From the nodes' meters, with idle time.", "jobs": "From the jobs' accounts, without idle time."}
+
+
+class Period(NamedTuple):
+    since_s: float | None
+    until_s: float
+
+    def describe(self) -> str:
+        return f"from {'the beginning' if self.since_s is None else local(self.since_s)} to {local(self.until_s)}"
+
+
+def overall(rows: Sequence[ReportRow]) -> ReportRow:
+    qualities = {quality: total([row.joules_by_quality.get(quality) for row in rows]) for quality in WEAKEST_FIRST}
+    return ReportRow(
+        key=None,
+        total_j=total([row.total_j for row in rows]),
+        idle_j=total([row.idle_j for row in rows]),
+        saved_j=total([row.saved_j for row in rows]),
+        node_s=sum(row.node_s for row in rows),
+        covered_s=sum(row.covered_s for row in rows),
+        joules_by_quality={quality: joules for quality, joules in qualities.items() if joules is not None},
+    )
+
+
+def _basis(whole: ReportRow) -> str:
+    return "jobs" if whole.idle_j is None else "meters"
+
+
+def _coverage(row: ReportRow) -> float:
+    return min(1.0, ratio(row.covered_s, row.node_s) or 0.0)
+
+
+def _unlabelled_j(row: ReportRow) -> float:
+    """EAR's files do not say how a figure was taken."""
+    rest_j = (row.total_j or 0.0) - sum(row.joules_by_quality.values())
+    return rest_j if rest_j > 1e-9 * (row.total_j or 0.0) else 0.0
+
+
+def _marks(row: ReportRow) -> list[str]:
+    parts: dict[str, float | None] = {
+        "simulated": row.joules_by_quality.get("simulated"),
+        "estimated": row.joules_by_quality.get("estimated"),
+        "from EAR": _unlabelled_j(row),
+    }
+    shares = {word: share for word, part_j in parts.items() if (share := ratio(part_j, row.total_j))}
+    words = [word if share > 0.995 else f"{figure(share, per=0.01)}% {word}" for word, share in shares.items()]
+    return words + covered(_coverage(row))
+
+
+def _saved_share(row: ReportRow) -> float | None:
+    return ratio(row.saved_j, row.total_j and row.total_j + (row.saved_j or 0.0))
+
+
+def row_fields(row: ReportRow, tariff: Tariff) -> dict[str, Any]:
+    return {
+        "total_j": row.total_j,
+        "kwh": ratio(row.total_j, J_PER_KWH),
+        "cost": tariff.cost(row.total_j),
+        "co2_g": tariff.co2_g(row.total_j),
+        "idle_j": row.idle_j,
+        "saved_j": row.saved_j,
+        "saved_kwh": ratio(row.saved_j, J_PER_KWH),
+        "saved_cost": tariff.cost(row.saved_j),
+        "saved_co2_g": tariff.co2_g(row.saved_j),
+        "node_s": row.node_s,
+        "node_power_w": ratio(row.total_j, row.covered_s),
+        "coverage": _coverage(row),
+        "quality": first(quality for quality in WEAKEST_FIRST if quality in row.joules_by_quality),
+        "joules_by_quality": row.joules_by_quality,
+        "unlabelled_j": _unlabelled_j(row),
+    }
+
+
+def overall_fields(rows: Sequence[ReportRow], tariff: Tariff) -> dict[str, Any]:
+    whole = overall(rows)
+    return {"basis": _basis(whole), **tariff._asdict(), "total": row_fields(whole, tariff)}
+
+
+def print_totals(rows: Sequence[ReportRow], by: Grouping | None, period: Period, tariff: Tariff) -> int:
+    if not rows:
+        return 0
+    whole = overall(rows)
+    sentences = _sentences(whole, period, tariff)
+    if by is None:
+        sys.stdout.writelines(f"{sentence}\n" for sentence in sentences)
+    else:
+        _print_table(rows, by, tariff)
+        tell("", *sentences)
+    overhead = [f"Cost and CO2 include a PUE of {tariff.pue:g}."] * (tariff.pue != 1)
+    tell(BASES[_basis(whole)], *overhead, *tariff.price_advice(), *tariff.co2_advice())
+    return len(rows)
+
+
+def _print_table(rows: Sequence[ReportRow], by: Grouping, tariff: Tariff) -> None:
+    def cells(row: ReportRow) -> list[str]:
+        return [
+            figure(row.total_j),
+            text(row.key),
+            *[figure(ratio(row.total_j, row.covered_s))] * (by == "node"),
+            figure(tariff.co2_g(row.total_j), 2),
+            figure(row.total_j, 2, per=J_PER_KWH),
+            figure(tariff.cost(row.total_j), 2),
+            figure(row.saved_j, 2, per=J_PER_KWH),
+            figure(_saved_share(row), 1, per=0.01),
+            ", ".join(_marks(row)),
+        ]
+
+    headings = ["Energy (J)", HEADINGS[by], *["Avg. Power"] * (by == "node"), "Carbon footprint(g)", "Energy (kWh)"]
+    print_table([*headings, f"Cost ({text(tariff.currency)})", "Saved (kWh)", "Saved (%)", NOTES], map(cells, rows))
+
+
+def _sentences(row: ReportRow, period: Period, tariff: Tariff) -> list[str]:
+    currency = text(tariff.currency)
+    energy = ", ".join([f"{figure(row.total_j, 2, per=J_PER_KWH)} kWh", *_marks(row)])
+    sentences = [
+        f"Total energy spent {period.describe()}: {figure(row.total_j)} J ({energy})",
+        f"Average power during the reported period: {figure(ratio(row.total_j, row.covered_s))} W a node",
+        f"Carbon footprint: {figure(tariff.co2_g(row.total_j), 2)} g",
+        f"Cost: {figure(tariff.cost(row.total_j), 2)} {currency}",
+    ]
+    if row.idle_j is not None:
+        sentences.append(f"Idle: {figure(row.idle_j, 2, per=J_PER_KWH)} kWh")
+    saved = [f"{figure(row.saved_j, 2, per=J_PER_KWH)} kWh"]
+    for value, unit in ((tariff.cost(row.saved_j), currency), (tariff.co2_g(row.saved_j), "g of CO2")):
+        saved += [f"{figure(value, 2)} {unit}"] * (value is not None)
+    share = "" if row.saved_j is None else f" ({figure(_saved_share(row), 1, per=0.01)}%, by the jobs' own estimates)"
+    return [*sentences, f"Saved by earpy: {', '.join(saved)}{share}"]
