@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from stat import S_IXOTH
@@ -22,7 +22,7 @@ ip link add near type veth peer name far; ip address add 192.0.2.1/24 dev near; 
 SLURM_CONF = """ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket,cred_expire=5
+AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
 TmpFS={folder}/tmp-%n
@@ -38,6 +38,7 @@ SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
+KillWait=2
 MailProg=/bin/true
 NodeName={nodes} NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-{last_port}] CPUs={cores}
 PartitionName=all Nodes=ALL Default=YES State=UP
@@ -78,6 +79,9 @@ class PrivateSlurm:
 
     def __init__(self, folder: Path, network: Sequence[str], nodes: Sequence[str], cores: int, extra: str = "") -> None:
         self.folder, self.network, self.nodes = folder, list(network), list(nodes)
+        # What a simulated node needs to match a node of Slurm's: the CPUs that jobs really run on, and then others.
+        real = sorted(os.sched_getaffinity(0))
+        self.cpus = [*real, *range(real[-1] + 1, real[-1] + cores)][:cores]
         self.plugstack_path = folder / "plugstack.conf"
         self.variables = {"PATH": os.environ["PATH"] + ":/usr/sbin", "SLURM_CONF": str(folder / "slurm.conf")}
         sizes = {"nodes": ",".join(nodes), "last_port": 17000 + len(nodes), "cores": cores}
@@ -94,23 +98,42 @@ class PrivateSlurm:
         with ExitStack() as self._servers:
             files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
             self._start([*self.network, "munged", "-Ff", f"--socket={self.folder}/munge.socket", *files])
-            self._wait((self.folder / "munge.socket").exists, "munged did not start")
-            self._start([*self.network, "slurmctld", "-Dc"])
+            self.wait((self.folder / "munge.socket").exists, "munged did not start")
+            self._controller = self._start([*self.network, "slurmctld", "-Dc"])
             for node in self.nodes:
                 self._start([*self.on_node(node), "slurmd", "-D", "-N", node])
-            self._wait(self.is_idle, "Slurm's nodes did not come up")
-            self._servers.callback(self.cancel_all)
+            self.wait(self.is_idle, "Slurm's nodes did not come up")
             self._servers = self._servers.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._servers.close()
+        with self._servers:
+            self.cancel_all()
+
+    def forget_jobs(self, next_id: int) -> None:
+        """Starts the controller anew without its state."""
+        self._controller.terminate()
+        self._controller.wait(PATIENCE_S)
+        with (self.folder / "slurm.conf").open("a") as file:
+            file.write(f"FirstJobId={next_id}\n")
+        self._controller = self._start([*self.network, "slurmctld", "-Dc"])
+        self.wait(self.is_idle, "Slurm's nodes did not come back")
+
+    def daemon_variables(self) -> dict[str, str]:
+        """With which an earpy daemon outside the private network can ask the controller."""
+        path = self.folder / "bin" / "squeue"
+        path.parent.mkdir(exist_ok=True)
+        command = [*self.network, "env", f"PATH={self.variables['PATH']}", "squeue"]
+        path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        path.chmod(0o755)
+        return self.variables | {"PATH": f"{path.parent}:{self.variables['PATH']}"}
 
     def on_node(self, node: str) -> list[str]:
         """The prefix that runs a command as that node's services run."""
         script = f'hostname {node}\n{_show_installation(self.folder / "spare")}exec "$@"'
         variables = [f"{name}={value}" for name, value in self.variables.items()]
-        return [*self.network, "unshare", "--uts", "--mount", "sh", "-ec", script, "sh", "env", *variables]
+        alone = ["taskset", "--cpu-list", ",".join(map(str, self.cpus)), "unshare", "--uts", "--mount"]
+        return [*self.network, *alone, "sh", "-ec", script, "sh", "env", *variables]
 
     def run(
         self, command: Sequence[object], user: str | None = None, env: Mapping[str, str] = {}, **options: Any
@@ -125,21 +148,21 @@ class PrivateSlurm:
         return self.run(["sinfo", "--noheader", "--states=idle", "--format=%D"]).stdout.strip() == str(len(self.nodes))
 
     def cancel_all(self) -> None:
-        self.run(["scancel", "--partition=all", "--full", "--signal=KILL"])
         self.run(["scancel", "--partition=all"])
-        self._wait(lambda: not self.run(["squeue", "--noheader"]).stdout, "Slurm's jobs did not end")
+        self.wait(lambda: not self.run(["squeue", "--noheader"]).stdout, "Slurm's jobs did not end")
 
     def logs(self) -> str:
         return "".join(
             f"{path.name}:\n{path.read_text(errors='replace')[-3000:]}" for path in self.folder.glob("*.log")
         )
 
-    def _start(self, command: list[str]) -> None:
+    def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
         server = subprocess.Popen(command, env=self.variables, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self._servers.callback(server.wait, PATIENCE_S)
         self._servers.callback(server.terminate)
+        return server
 
-    def _wait(self, condition: Any, failure: str) -> None:
+    def wait(self, condition: Callable[[], bool], failure: str) -> None:
         deadline_s = time.monotonic() + PATIENCE_S
         while not condition():
             if time.monotonic() > deadline_s:

@@ -1,18 +1,17 @@
 """Ranks on other hosts. Each host is this machine under another name, in a network of the test's own."""
 
 import os
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
+from benchmarks.private_slurm import PrivateSlurm
 from earpy.sim.model import MAX_KHZ
 from earpy.sim.node import SimulatedNode
-from tests.node_support import DaemonProcess, RunningNode, running_node, wait_for
-from tests.support import MPICH, MPICH_WHEEL, OPEN_MPI, OPEN_MPI_WHEEL, each_mpi, missing, require, run_alone, run_earpy
+from tests.node_support import DaemonProcess, RunningNode, public_folder, running_node, wait_for
+from tests.slurm.cluster import network_or_skip
+from tests.support import MPICH, MPICH_WHEEL, OPEN_MPI, OPEN_MPI_WHEEL, each_mpi, require, run_earpy
 
 # Like ssh: a fresh environment, on a host whose name comes from the address. node4 lacks the shared folder.
 REMOTE_SHELL = """#!/bin/sh
@@ -24,43 +23,13 @@ prepare=true
 [ -f "$HOST_PROFILES/$name.sh" ] && prepare=". $HOST_PROFILES/$name.sh"
 exec env -i PATH=/usr/bin:/bin HOME="$HOME" unshare --uts --mount sh -c "hostname $name; $prepare; $*"
 """
-# Open MPI 5 insists on an interface beside the loopback, and Slurm on a second address.
-NETWORK = """ip link set lo up; ip address add 127.0.0.9/8 dev lo
-ip link add near type veth peer name far; ip address add 192.0.2.1/24 dev near; ip link set near up; ip link set far up
-echo; exec cat"""
-
-SLURM_CONF = """ClusterName=test
-SlurmctldHost=localhost(127.0.0.1)
-SlurmUser=root
-AuthInfo=socket={folder}/munge.socket
-StateSaveLocation={folder}
-SlurmdSpoolDir={folder}/spool-%n
-TmpFS={folder}/tmp-%n
-SlurmctldPidFile={folder}/control.pid
-SlurmdPidFile={folder}/%n.pid
-PlugStackConfig={folder}/plugstack.conf
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SlurmdParameters=config_overrides
-ReturnToService=2
-MailProg=/bin/true
-NodeName=node[2-3] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17002-17003] CPUs=2
-PartitionName=all Nodes=ALL Default=YES State=UP
-"""
 
 
 @pytest.fixture(scope="module")
 def network():
     """The prefix that runs a command inside it."""
-    require("ip")
-    if run_alone([require("unshare"), "--net", "--uts", "--mount", "true"]).returncode:
-        pytest.skip("needs the right to make namespaces")
-    with subprocess.Popen(
-        ["unshare", "--net", "sh", "-ec", NETWORK], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as holder:
-        if not holder.stdout.readline():
-            missing("cannot set up a private network")
-        yield ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+    with network_or_skip() as prefix:
+        yield prefix
 
 
 @pytest.fixture
@@ -172,35 +141,9 @@ def test_the_limit_is_the_whole_jobs_on_unequal_nodes_with_skewed_clocks_and_a_d
 @pytest.fixture(scope="module")
 def slurm(network):
     """A private Slurm of two nodes; gives the variables that name it."""
-    with tempfile.TemporaryDirectory(prefix="earpy-slurm-") as name:
-        folder, search = Path(name), {"PATH": os.environ["PATH"] + ":/usr/sbin"}
-        folder.chmod(0o755)
-        (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder))
-        (folder / "munge.key").write_bytes(os.urandom(64))
-        (folder / "munge.key").chmod(0o600)
-        variables = search | {"SLURM_CONF": str(folder / "slurm.conf")}
-        release = run_alone([*network, require("srun"), "--version"], env=variables).stdout.split()[1]
-        (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if release >= "24" else "")
-        munge = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
-        commands = [
-            ["munged", "--foreground", "--force", f"--socket={folder}/munge.socket", *munge],
-            ["slurmctld", "-Dc"],
-        ]
-        for node in ("node2", "node3"):
-            (folder / f"tmp-{node}").mkdir()
-            commands.append(["unshare", "--uts", "sh", "-c", f"hostname {node}; exec slurmd -D -N {node}"])
-        servers = []
-        try:
-            for command in commands:
-                servers.append(subprocess.Popen([*network, *command], env=variables, stderr=subprocess.DEVNULL))
-                wait_for((folder / "munge.socket").exists)
-            idle = [*network, "sinfo", "--noheader", "--states=idle", "--format=%D"]
-            wait_for(lambda: run_alone(idle, env=variables).stdout.strip() == "2", 60)
-            yield variables
-        finally:
-            for server in reversed(servers):
-                server.terminate()
-                server.wait(30)
+    require("srun")
+    with ExitStack() as stack:
+        yield stack.enter_context(PrivateSlurm(public_folder(stack), network, ["node2", "node3"], cores=2)).variables
 
 
 @pytest.mark.parametrize(("engine", "export"), [("embedded", "ALL"), ("helper", "NONE")])

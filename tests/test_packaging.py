@@ -65,7 +65,7 @@ def assert_demo_saves(earpy, place, **options):
     assert report["policy"]["saving"] > 0 and "Saved" in done.stderr
 
 
-def test_a_wheel_runs_the_demo_and_embeds_under_a_path_with_spaces(repository, place):
+def test_a_wheel_runs_the_demo_embeds_and_builds_slurms_plugin_under_a_path_with_spaces(repository, place):
     check([sys.executable, "-m", "build", "--outdir", place, repository])  # by way of the source archive
     earpy = install(place / "my software", sys.executable, f"{next(place.glob('*.whl'))}[demo]")
     assert_demo_saves(earpy, place)
@@ -82,6 +82,11 @@ def test_a_wheel_runs_the_demo_and_embeds_under_a_path_with_spaces(repository, p
         cwd=place,
     )
     assert json.loads((place / "r.json").read_text())["nodes"][0]["engine"] == "embedded"
+    require("srun")
+    plugin = place / "earpy.so"
+    line = check([earpy, "setup", "slurm", "--output", plugin], cwd=place).stdout
+    assert line == f"optional {plugin} default=on localstatedir=/run/earpy\n"
+    assert b"my software/lib/python" in plugin.read_bytes()
 
 
 def test_a_git_url_runs_the_demo_without_root(repository, place):

@@ -69,6 +69,10 @@ static void write_ranges(FILE *out, const char *key, const char *text)
     bool is_listed[MOST_CORES] = {false};
     if (!text)
         return;
+    if (!*text) {
+        fprintf(out, "\"%s\":[],", key);
+        return;
+    }
     do {
         long long first = take_number(&text), last = first;
         if (*text == '-') {
@@ -127,10 +131,10 @@ char *notice_encode(enum notice_kind kind, const struct notice *notice, struct t
     write_job(out, notice);
     if (kind == STEP_BEGAN || kind == STEP_ENDED)
         write_name(out, "step", notice->step);
+    if ((kind == JOB_BEGAN || kind == STEP_BEGAN) && notice->pid > 0)
+        fprintf(out, "\"pid\":%d,", notice->pid);
     if (kind == STEP_BEGAN) {
         write_name(out, "name", notice->step_name);
-        if (notice->pid > 0)
-            fprintf(out, "\"pid\":%d,", notice->pid);
         if (notice->options)
             write_wish(out, notice->options);
         fprintf(out, "\"is_clock_taken\":%s,", notice->is_clock_taken ? "true" : "false");

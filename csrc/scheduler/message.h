@@ -19,13 +19,13 @@ struct notice {
     uid_t uid;
     const char *gid, *attempt, *started_s, *nodes; /* whole numbers */
     const char *alias, *account, *name, *partition;
-    const char *cores, *gpus; /* such as "0-3,8" */
+    const char *cores, *gpus; /* such as "0-3,8"; here empty means none */
     bool is_vouched;
+    pid_t pid;     /* for JOB_BEGAN and STEP_BEGAN; 0 is unknown */
     double time_s; /* when it happened, by the wall clock; 0 is now */
 
     const char *step; /* for STEP_BEGAN and STEP_ENDED; the rest for STEP_BEGAN alone */
     const char *step_name;
-    pid_t pid;
     const struct options *options;
     bool is_clock_taken;
 };

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ import click
 from earpy.cli.common import Command, config_option
 from earpy.config.loader import load_config
 from earpy.core.errors import EarpyError
-from earpy.schedulers.building import SHIM, build_plugin, read_macro
+from earpy.schedulers.building import build_plugin, installation_warnings, read_macro
 
 HEADERS = "Slurm's headers (libslurm-dev or slurm-devel), or name their installation with --slurm-prefix"
 PLUGIN_NAME = "earpy_spank.so"
@@ -61,11 +60,8 @@ def slurm(config_path: Path | None, output: Path, default: str, slurm_prefix: Pa
         )
     build_plugin(["spank/*.c"], output, flags)
     click.echo(f"Built {output} for Slurm {release}. Build it again for any other release.", err=True)
-    for path in filter(None, (output, Path(sys.executable).resolve(), SHIM, source)):
-        if closed := _closed_to_others(path):
-            click.echo(f"Warning: every user's jobs need {path}, but {closed} is closed to other users.", err=True)
-    if re.search("[ :]", str(SHIM)):
-        click.echo(f"Warning: LD_PRELOAD cannot name {SHIM}, so jobs will be accounted but not tuned.", err=True)
+    for warning in installation_warnings(output, source):
+        click.echo(warning, err=True)
     click.echo(" ".join(words))
 
 
@@ -85,8 +81,3 @@ def _release_of(srun: str) -> str | None:
     printed = subprocess.run([srun, "--version"], capture_output=True, text=True, errors="replace").stdout
     found = re.search(r"\d+\.\d+", printed)
     return found[0] if found else None
-
-
-def _closed_to_others(path: Path) -> Path | None:
-    needs = [*((folder, stat.S_IXOTH) for folder in reversed(path.parents)), (path, stat.S_IROTH)]
-    return next((part for part, right in needs if not part.stat().st_mode & right), None)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -48,6 +49,18 @@ def build_plugin(sources: Sequence[str], output: Path, flags: Sequence[str] = ()
         raise EarpyError(f"cannot write {output}: {error.strerror}") from error
     finally:
         os.umask(umask)
+
+
+def installation_warnings(*paths: Path | None) -> list[str]:
+    """What would keep users' jobs from these files, or from the runtime."""
+    warnings = []
+    for path in filter(None, (*paths, Path(sys.executable).resolve(), SHIM)):
+        needs = [*((folder, stat.S_IXOTH) for folder in reversed(path.parents)), (path, stat.S_IROTH)]
+        if closed := next((part for part, right in needs if not part.stat().st_mode & right), None):
+            warnings.append(f"Warning: every user's jobs need {path}, but {closed} is closed to other users.")
+    if not set(" :").isdisjoint(str(SHIM)):
+        warnings.append(f"Warning: LD_PRELOAD cannot name {SHIM}, so jobs will be accounted but not tuned.")
+    return warnings
 
 
 def _text_macro(name: str, text: str) -> str:
