@@ -147,8 +147,8 @@ def slurm(network):
 
 
 @pytest.mark.parametrize(("engine", "export"), [("embedded", "ALL"), ("helper", "NONE")])
-def test_srun_reaches_other_hosts(network, slurm, engine, export):
-    variables = slurm | {"SLURM_EXPORT_ENV": export}
+def test_srun_reaches_other_hosts(network, slurm, engine, export, tmp_path):
+    variables = slurm | {"SLURM_EXPORT_ENV": export, "EARPY_SHARED_DIR": tmp_path}  # its nodes lack our home
     command = ["srun", "--mpi=pmix", "-N2", "/usr/bin/env", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,tcp"]
     command += ["OMPI_MCA_btl_tcp_if_include=lo", OPEN_MPI.compile("run_steps.c"), 1.5, 5]
     assert_whole_job(run_earpy(command, "--engine", engine, prefix=network, env=variables), ["node2", "node3"])
