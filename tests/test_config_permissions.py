@@ -30,7 +30,7 @@ BOB = User("bob", NO_SUCH_ID, frozenset({"users"}))
 ANN = BOB._replace(name="ann")
 CLIMATE = BOB._replace(groups=frozenset({"climate"}))
 DEFAULT = Grant("min_energy", 0.05, None, 1)
-SLOW = Grant("monitoring", default_pstate=6, is_fixed=True)
+SLOW = Grant("monitoring", default_pstate=6, is_fixed=True, energy_tag="slow")
 
 
 @pytest.fixture

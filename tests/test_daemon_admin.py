@@ -39,7 +39,7 @@ def test_a_reload_takes_effect_and_a_broken_file_leaves_the_old_settings():
         reload(node, "Tag=all default=yes cpu_max_pstate=5\n", "reloaded")
         assert client.set_frequency(ME, 1).cpu_khz == 2_500_000
         reload(node, "Tag=other default=yes cpu_max_pstate=many\n", "the old settings stay in force")
-        assert f"{node.config_path}:8" in node.daemon.log()
+        assert f"{node.config_path}:9" in node.daemon.log()
         assert client.set_frequency(ME, 1).cpu_khz == 2_500_000
         assert "ear.conf is broken" in run_earpy(["true"], "--config", node.config_path).report["notes"][0]
         assert "switched off" in control(node, "--off")

@@ -72,7 +72,7 @@ def test_a_stopping_daemon_restores_and_leaves_nothing(node, holder, number):
     assert node.daemon.process.wait(20) == 0
     assert restored(node)
     assert not guardian.is_running()
-    assert [path.name for path in node.daemon.config.tmp_dir.rglob("*")] == ["earpy-state"]
+    assert {path.name for path in node.daemon.config.tmp_dir.rglob("*")} == {"earpy-state", "jobs.json", "inbox"}
 
 
 def test_the_guardian_restores_after_sigkill_even_if_it_is_the_second(node, holder):

@@ -23,18 +23,38 @@ class User(NamedTuple):
     uid: int
     groups: frozenset[str]
     account: str | None = None  # only a scheduler can vouch for one
+    is_scheduled: bool = False  # the scheduler has given this job its CPUs, so tuning them harms nobody else
 
 
 def user_of(peer: Peer) -> User:
-    name, group_ids = None, [peer.gid]
+    return user_with(peer.uid, peer.gid)
+
+
+def user_with(uid: int, gid: int | None) -> User:
+    name, group_ids = None, [] if gid is None else [gid]
     with suppress(KeyError):  # a uid or a gid need not have a name
-        name = pwd.getpwuid(peer.uid).pw_name
-        group_ids = os.getgrouplist(name, peer.gid)
+        entry = pwd.getpwuid(uid)
+        name, group_ids = entry.pw_name, os.getgrouplist(entry.pw_name, entry.pw_gid if gid is None else gid)
     groups = set()
     for group_id in group_ids:
         with suppress(KeyError):
             groups.add(grp.getgrgid(group_id).gr_name)
-    return User(name, peer.uid, frozenset(groups))
+    return User(name, uid, frozenset(groups))
+
+
+def names_of(uid: int, gid: int | None) -> tuple[str | None, str | None]:
+    """Of the user, and of this group or else the user's own."""
+    user = group = None
+    with suppress(KeyError):
+        entry = pwd.getpwuid(uid)
+        user, gid = _as_text(entry.pw_name), entry.pw_gid if gid is None else gid
+    with suppress(KeyError):
+        group = None if gid is None else _as_text(grp.getgrgid(gid).gr_name)
+    return user, group
+
+
+def _as_text(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
 
 
 def is_admin(user: User, config: Config, daemon_uid: int | None = None) -> bool:
@@ -46,6 +66,21 @@ def is_admin(user: User, config: Config, daemon_uid: int | None = None) -> bool:
 def is_authorized(user: User, config: Config, daemon_uid: int | None = None) -> bool:
     lists = config.authorized_users, config.authorized_groups, config.authorized_accounts
     return is_admin(user, config, daemon_uid) or _is_listed(user, *lists)
+
+
+def scheduler_uids(config: Config) -> frozenset[int]:
+    """Who may say whose a job is. Each must be named: `all` would let anybody charge anybody."""
+    uids = {0, os.geteuid()}
+    for name in config.scheduler_users - {EVERYONE}:
+        with suppress(KeyError):
+            uids.add(pwd.getpwnam(name).pw_uid)
+    return frozenset(uids)
+
+
+def depends_on_account(config: Config, wish: Wish) -> bool:
+    """Whether a job's account could change its grant."""
+    tag = config.energy_tags.get((wish.energy_tag or "").lower())
+    return any((config.authorized_accounts, config.admin_accounts, config.plugin_accounts, tag and tag.accounts))
 
 
 def may_run_plugins(user: User, config: Config) -> bool | None:
@@ -64,11 +99,18 @@ def grant(config: Config, node: NodeConfig, user: User, wish: Wish) -> Grant:
 
 def _grant_setting(config: Config, node: NodeConfig, user: User, wish: Wish) -> Grant:
     notes = []
+    if wish.learning_pstate is not None:
+        if is_authorized(user, config):
+            notes = _overruled(wish, "A learning run has a fixed setting")
+            pstate = max(wish.learning_pstate, 0)
+            return Grant(WATCHING, default_pstate=pstate, notes=notes, is_fixed=True, is_learning=True)
+        notes.append("Only authorized users may make a learning run, so this is an ordinary one.")
     if wish.energy_tag:
-        tag = config.energy_tags.get(wish.energy_tag.lower())
+        name = wish.energy_tag.lower()
+        tag = config.energy_tags.get(name)
         if tag and (is_authorized(user, config) or _is_listed(user, tag.users, tag.groups, tag.accounts)):
-            notes = _overruled(wish, "The energy tag fixes the job's setting")
-            return Grant(WATCHING, default_pstate=tag.pstate, notes=notes, is_fixed=True)
+            notes += _overruled(wish, "The energy tag fixes the job's setting")
+            return Grant(WATCHING, default_pstate=tag.pstate, notes=notes, is_fixed=True, energy_tag=name)
         cause = "You may not use the" if tag else "This site has no"
         notes.append(f"{cause} energy tag {wish.energy_tag!r}, so it was ignored.")
     if config.mode == "benchmarking":
@@ -81,7 +123,8 @@ def _grant_setting(config: Config, node: NodeConfig, user: User, wish: Wish) -> 
     if has_plugins is None:
         has_plugins = authorized or not node.policies
     model = _choose_model(node, wish, notes, has_plugins=has_plugins)
-    return replace(_grant_policy(node, name, wish, notes, authorized=authorized), model=model)
+    granted = _grant_policy(node, name, wish, notes, authorized=authorized)
+    return replace(granted, model=model, may_tune=authorized or user.is_scheduled)
 
 
 def _choose_policy(
@@ -126,7 +169,7 @@ def _grant_policy(node: NodeConfig, name: str, wish: Wish, notes: list[str], *, 
         notes += _overruled(Wish(limit=wish.limit, default_khz=wish.default_khz), "You are not an authorized user")
         return Grant(name, site.threshold, site.default_khz, site.default_pstate, notes=notes)
     clock = (wish.default_khz, None) if wish.default_khz else (site.default_khz, site.default_pstate)
-    return Grant(name, wish.limit or site.threshold, *clock, may_tune=True, notes=notes)
+    return Grant(name, wish.limit or site.threshold, *clock, notes=notes)
 
 
 def _is_open_to_all(node: NodeConfig, name: str) -> bool:

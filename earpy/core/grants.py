@@ -24,5 +24,6 @@ class Grant(msgspec.Struct, frozen=True):
     is_fixed: bool = False  # the default setting is the site's order, and may be leased without may_tune
     model: ModelChoice = ModelChoice()
     bars_plugins: bool = False  # the site lists who may run their own, and this user is not among them
+    energy_tag: str | None = None
     is_learning: bool = False
     is_provisional: bool = False  # the scheduler has yet to name the job's account, which may grant more; ask again

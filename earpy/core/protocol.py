@@ -40,6 +40,7 @@ class OwnRun(msgspec.Struct, frozen=True):
 
     started_s: int
     name: str
+    is_start_guessed: bool = False  # each node has started it for itself
 
 
 def own_run_id(job: str) -> str:
@@ -141,7 +142,13 @@ class Read(Message, frozen=True):
     """Asks for the totals of the sender's job, or without one, of the node. Answered by Reading."""
 
 
-class Occupy(Message, frozen=True):
+class Sparse(Message, frozen=True, kw_only=True, omit_defaults=True):
+    """Leaves out what it does not use, but for its version, so that a peer that lacks those fields still reads it."""
+
+    version: int = msgspec.field(default_factory=lambda: VERSION)
+
+
+class Occupy(Sparse, frozen=True):
     """Says that a job of the sender's runs in these processes. Answered by Granted.
 
     It opens the job's account, and keeps other jobs from being lent its CPUs.
@@ -198,7 +205,7 @@ class Noted(Message, frozen=True):
     pass
 
 
-class Granted(Message, frozen=True):
+class Granted(Sparse, frozen=True):
     grant: Grant
     account_id: str | None = None  # under which `earpy acct` will show the job
 

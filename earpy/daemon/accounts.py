@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,9 +11,12 @@ import msgspec
 
 from earpy.core.protocol import JobEnergy
 from earpy.core.readings import NodeReading
+from earpy.daemon.allocation import Allocation
 from earpy.daemon.apportion import Holding, Share, shares
 from earpy.daemon.gpu_use import GpuUse
+from earpy.daemon.history import History, Parts, Slot
 from earpy.daemon.steward import Claim
+from earpy.daemon.totals import ZERO, Totals, increase, used_between
 from earpy.hardware.gpu import GpuReading
 from earpy.hardware.processes import Usage, descendants
 
@@ -21,7 +24,7 @@ WEIGH_EVERY_S = 1.0  # CPU time comes in ticks, and a meter's power means little
 REMEMBERED_JOBS = 100  # of each user, so that nobody can push out another's
 PARTS = ("cpu_j", "dram_j", "memory_bytes")  # divided as the node's energy is, GPUs aside
 # What one user's jobs may cost at each weighing. Beyond that, their use counts as none.
-MOST_PIDS, MOST_LAUNCHERS, MOST_PARENTS = 2048, 4, 8
+MOST_PIDS, MOST_LAUNCHERS, MOST_STEPS, MOST_PARENTS = 2048, 4, 32, 8
 
 
 class JobKey(NamedTuple):
@@ -33,6 +36,9 @@ class JobKey(NamedTuple):
 class Account:
     reading: NodeReading  # the job's totals, as if it had a meter of its own
     opened_s: float
+    totals: Totals = ZERO  # for its record: they go on from an earlier daemon's, and outlast a sensor's absence
+    allocation: Allocation | None = None  # a scheduled job's, with the CPUs filled in. It stays open without claims
+    step_pids: list[int] = field(default_factory=list)
     claims: dict[Hashable, Claim] = field(default_factory=dict)
     launcher_claims: dict[Hashable, Claim] = field(default_factory=dict)
     launched_pids: list[int] = field(default_factory=list)  # they stand in while no engine names any
@@ -44,22 +50,30 @@ class Account:
     is_apportioned: bool = False
 
     def pids(self) -> list[int]:
-        return [pid for claim in self.claims.values() for pid in claim.pids] if self.claims else self.launched_pids
+        named = [pid for claim in self.claims.values() for pid in claim.pids]
+        if self.allocation:
+            return list({*named, *self.launched_pids})
+        return named if self.claims else self.launched_pids
+
+    def roots(self, contested_cpus: frozenset[int]) -> list[int]:
+        """The processes whose descendants stand for the job. Looking costs, and what it has to itself needs none."""
+        if allocation := self.allocation:
+            is_settled = allocation.gpus is not None and contested_cpus.isdisjoint(allocation.cpus or ())
+            return [] if is_settled else self.step_pids
+        return [] if self.claims else [pid for claim in self.launcher_claims.values() for pid in claim.pids][:1]
 
     def holding(self, gpus: Mapping[str, GpuReading]) -> Holding:
         claims = [claim for claim in self.claims.values() if claim.pids] or self.launcher_claims.values()
         pids = set(self.pids() if gpus else ())
         used_gpus = frozenset(uuid for uuid, gpu in gpus.items() if not pids.isdisjoint(gpu.pids))
         cpus = frozenset[int]().union(*(claim.cpus for claim in claims))
-        return Holding(cpus, used_gpus.union(*(claim.gpus for claim in claims)), self.used_cpu_s)
+        cards = used_gpus.union(*(claim.gpus for claim in claims))
+        given = self.allocation or Allocation()
+        return Holding(given.cpus or cpus, cards if given.gpus is None else given.gpus | used_gpus, self.used_cpu_s)
 
     def summary(self, key: JobKey, *, is_running: bool) -> JobEnergy:
         reading = self.reading
         return JobEnergy(key.id, key.uid, is_running, self.is_apportioned, reading.total_j or None, reading.covered_s)
-
-
-def increase(after: float | None, before: float | None) -> float | None:
-    return None if after is None else 0.0 if before is None else max(after - before, 0.0)
 
 
 class Accounts:
@@ -74,35 +88,55 @@ class Accounts:
         self._least_power_w = math.inf  # without GPUs; the best guess at what the node draws when idle
         self._is_divided = True  # dividing waits for the next charge, so a crowd that comes or goes costs it once
         self._earlier_j = self._earlier_s = 0.0  # by sensors that have since been opened anew
+        self._contested_cpus: frozenset[int] = frozenset()
+        self._held: Parts | None = frozenset()  # None while one job takes it all
         self.node = self._weighed = reading
+        self.node_totals = ZERO
+        self.history = History()
         self.jobs_j = 0.0
 
-    def join(self, key: JobKey, holder: Hashable, claim: Claim, *, is_launcher: bool) -> None:
+    def open(self, key: JobKey, totals: Totals = ZERO) -> Account:
         if key not in self._accounts:
             zeros = {name: None if getattr(self.node, name) is None else 0.0 for name in (*PARTS, "gpu_j")}
             start = msgspec.structs.replace(self.node, meter=os.urandom(8).hex(), covered_s=0.0, total_j=0.0, **zeros)
-            self._accounts[key] = Account(start, self.node.time_s)
-        account = self._accounts[key]
-        (account.launcher_claims if is_launcher else account.claims)[holder] = claim
+            self._accounts[key] = Account(start, self.node.time_s, totals)
         self._is_divided = False
+        return self._accounts[key]
+
+    def allocate(self, key: JobKey, allocation: Allocation, step_pids: list[int]) -> None:
+        self._accounts[key].allocation, self._accounts[key].step_pids = allocation, step_pids
+        self._is_divided = False
+
+    def close(self, key: JobKey) -> None:
+        """A scheduled job's. Its summary is for the caller to `remember`, once its start and end are certain."""
+        del self._accounts[key]
+        self._is_divided = False
+
+    def remember(self, job: JobEnergy) -> None:
+        self._finished[job.uid].append(job)
+
+    def join(self, key: JobKey, holder: Hashable, claim: Claim, *, is_launcher: bool) -> None:
+        account = self.open(key)
+        (account.launcher_claims if is_launcher else account.claims)[holder] = claim
 
     def leave(self, key: JobKey, holder: Hashable) -> None:
         account = self._accounts[key]
         account.claims.pop(holder, None)
         account.launcher_claims.pop(holder, None)
-        if not account.claims and not account.launcher_claims:
-            self._finished[key.uid].append(self._accounts.pop(key).summary(key, is_running=False))
+        if not (account.claims or account.launcher_claims or account.allocation):
+            self.remember(self._accounts.pop(key).summary(key, is_running=False))
         self._is_divided = False
 
     def __getitem__(self, key: JobKey) -> Account:
         return self._accounts[key]
 
-    def summaries(self, uid: int | None) -> list[JobEnergy]:
-        """One user's latest jobs, or a like number of everybody's."""
+    def summaries(self, uid: int | None, scheduled: Iterable[JobEnergy] = ()) -> list[JobEnergy]:
+        """One user's latest jobs, or a like number of everybody's. `scheduled` are those not yet remembered."""
         jobs = {owner: list(finished) for owner, finished in self._finished.items() if uid in (None, owner)}
-        for key, account in self._accounts.items():
-            if uid in (None, key.uid):
-                jobs.setdefault(key.uid, []).append(account.summary(key, is_running=True))
+        own = (each.summary(key, is_running=True) for key, each in self._accounts.items() if not each.allocation)
+        for job in (*own, *scheduled):
+            if uid in (None, job.uid):
+                jobs.setdefault(job.uid, []).append(job)
         each = max(REMEMBERED_JOBS // max(len(jobs), 1), 1)
         return [job for owned in jobs.values() for job in owned[-each:]][-REMEMBERED_JOBS:]
 
@@ -116,9 +150,15 @@ class Accounts:
         if not self._is_divided:
             self._divide()
         cards = self._card_fractions(gpus)
+        left = used = used_between(self.node, reading)
         for account in self._accounts.values():
             busy_s = account.gpu_use.advance(account.claims.values(), gpus, reading.time_s - self.node.time_s)
-            self._charge(account, reading, cards, busy_s)
+            charged = self._charge(account, reading, cards, busy_s)
+            account.totals, left = account.totals.plus(charged), left.plus(charged, -1)
+        self.node_totals = self.node_totals.plus(used)
+        if self._held is not None:
+            left = left._replace(covered_s=used.covered_s, shared_s=0.0)
+            self.history.add(Slot(self.node.time_s, reading.time_s, left, self._held))
         if reading.meter != self.node.meter:
             self._change_meter(reading)
         self.node, self._gpus = reading, gpus
@@ -147,7 +187,7 @@ class Accounts:
 
     def _charge(
         self, account: Account, reading: NodeReading, cards: dict[str, float], gpu_busy_s: float | None
-    ) -> None:
+    ) -> Totals:
         before = account.reading
         covered_s, total_j = reading.covered_s - self.node.covered_s, reading.total_j - self.node.total_j
         gpu_j, fraction = increase(reading.gpu_j, self.node.gpu_j), 1.0
@@ -181,6 +221,9 @@ class Accounts:
             **parts,
         )
         self.jobs_j += total_j
+        cpu_j, dram_j = ((added[name] or 0.0) * fraction for name in ("cpu_j", "dram_j"))
+        estimated_j = total_j if reading.quality == "estimated" else 0.0
+        return Totals(covered_s, total_j, cpu_j, dram_j, gpu_j or 0.0, estimated_j, covered_s if share else 0.0)
 
     def _weigh(self) -> None:
         node, before = self.node, self._weighed
@@ -199,12 +242,12 @@ class Accounts:
         self._recent_busy_s = {cpu: max(total_s - self._busy_s.get(cpu, total_s), 0) for cpu, total_s in busy_s.items()}
         self._busy_s = busy_s
         pids_seen: Counter[int] = Counter()
-        launchers_seen: Counter[int] = Counter()
+        roots_seen: Counter[tuple[int, int]] = Counter()
         for key, account in self._accounts.items():
-            roots = [] if account.claims else [pid for claim in account.launcher_claims.values() for pid in claim.pids]
-            launchers_seen[key.uid] += bool(roots)
-            is_affordable = roots and launchers_seen[key.uid] <= MOST_LAUNCHERS
-            account.launched_pids = descendants(roots[0], MOST_PARENTS) if is_affordable else []
+            most = MOST_STEPS if account.allocation else MOST_LAUNCHERS
+            roots = account.roots(self._contested_cpus)[: most - roots_seen[key.uid, most]]
+            roots_seen[key.uid, most] += len(roots)
+            account.launched_pids = [pid for root in roots for pid in descendants(root, MOST_PARENTS)]
             pids = account.pids()[: max(MOST_PIDS - pids_seen[key.uid], 0)]
             pids_seen[key.uid] += len(pids)
             cpu_s = account.usage.cpu_seconds(pids)
@@ -220,3 +263,8 @@ class Accounts:
         divided = shares(holdings, self._recent_busy_s) if len(present) > 1 else [Share(0, 0, {})] * len(accounts)
         for account, share in zip(accounts, divided, strict=True):
             account.share = None if len(present) == 1 and account is present[0] else share
+        holders = Counter(cpu for holding in holdings for cpu in holding.cpus)
+        self._contested_cpus = frozenset(cpu for cpu, count in holders.items() if count > 1)
+        held: Parts = frozenset[int | str](holders).union(*(holding.gpus for holding in holdings))
+        if held != self._held or len(present) == 1:  # the history's slots share one set for as long as it holds
+            self._held = None if len(present) == 1 else held

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
-from earpy.config.identity import is_root_or_self, peer_of
+from earpy.config.identity import peer_of
 from earpy.core.protocol import Refused, Reply
 from earpy.daemon.service import MAX_REQUEST_BYTES, Client, Service
 from earpy.daemon.throttle import Throttle
@@ -59,7 +59,8 @@ class Connections:
 
     def _answer(self, client: Client, packet: bytes) -> Reply:
         peer = client.peer
-        if not is_root_or_self(peer.uid) and (self._per_process.is_spent(peer) or self._per_uid.is_spent(peer.uid)):
+        is_exempt = peer.uid in self._service.office.scheduler_uids
+        if not is_exempt and (self._per_process.is_spent(peer) or self._per_uid.is_spent(peer.uid)):
             return Refused(reason="too many requests; wait a second")
         started_s = time.monotonic()
         reply = self._service.answer(client, packet)

@@ -27,9 +27,9 @@ class DaemonFolder:
                 tmp_dir.mkdir(parents=True, exist_ok=True)
             descriptor = _open_folder(tmp_dir)
             self._check_shared(os.fstat(descriptor))
-            self._path = _by_descriptor(descriptor)
-            (self._path / STATE_NAME).mkdir(mode=0o700, exist_ok=True)
-            self.state_descriptor = _open_folder(self._path / STATE_NAME)  # also the lock
+            self.path = _by_descriptor(descriptor)
+            (self.path / STATE_NAME).mkdir(mode=0o700, exist_ok=True)
+            self.state_descriptor = _open_folder(self.path / STATE_NAME)  # also the lock
         except OSError as error:
             raise EarpyError(
                 f"cannot use TmpDir {tmp_dir}: {error.strerror}. It and its {STATE_NAME} must be folders, "
@@ -41,7 +41,7 @@ class DaemonFolder:
 
     @contextmanager
     def listen(self) -> Iterator[socket.socket]:
-        path = self._path / SOCKET_NAME  # short, however long TmpDir is
+        path = self.path / SOCKET_NAME  # short, however long TmpDir is
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as listener:
             try:
                 path.unlink(missing_ok=True)  # we hold the lock, so it is a dead daemon's

@@ -29,19 +29,26 @@ class Record(Header):
     originals: Undos = {}  # what the knobs under the power cap were found with
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def replace_file(path: Path, data: bytes, *, is_durable: bool = False) -> None:
+    """A setting need not be durable: whatever loses the page cache also resets the hardware."""
     draft = path.with_suffix(".draft")
-    # No fsync: whatever loses the page cache also resets the hardware.
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600), "wb") as file:
         os.posix_fallocate(file.fileno(), 0, len(data))  # or ext4 would write to the disk at every rename
         file.write(data)
+        if is_durable:
+            file.flush()
+            os.fsync(file.fileno())
     draft.replace(path)
 
 
 class Journal:
     def __init__(self, state_path: Path) -> None:
         self._path = state_path / FILE_NAME
-        self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._boot_id = boot_id()
 
     def save(self, sysfs_root: Path, undos: Undos, originals: Undos) -> None:
         if undos or originals:

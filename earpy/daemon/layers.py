@@ -1,6 +1,7 @@
 """Sets knobs so that they can always be put back.
 
-A knob is as it was found, unless the idle setting or a job wishes otherwise. The power cap is a ceiling over all three.
+A knob is as it was found, unless the idle setting, a fixed clock or a job wishes otherwise, in rising precedence.
+The power cap is a ceiling over them all.
 """
 
 import logging
@@ -21,7 +22,7 @@ SETTLE_S = 0.5  # limits apply asynchronously: for this long, a read may give an
 WATCHED_PER_TICK = 8
 AS_FOUND = Wish({})
 
-Layer = Literal["idle", "job", "cap"]
+Layer = Literal["idle", "fixed", "job", "taken", "cap"]  # "taken" only holds on to what was found
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Dial:
     conflict_logged: bool = False
 
     def state(self) -> State:
-        wish = self.wishes.get("job") or self.wishes.get("idle") or AS_FOUND
+        wish = self.wishes.get("job") or self.wishes.get("fixed") or self.wishes.get("idle") or AS_FOUND
         if cap := self.wishes.get("cap"):
             capped = {name: min(value, wish.ceilings.get(name, value)) for name, value in cap.ceilings.items()}
             wish = Wish({**wish.ceilings, **capped}, wish.governor)
@@ -240,7 +241,7 @@ class Layers:
         self._is_saved = True
 
     def _look_for_conflict(self, dial: Dial) -> None:
-        if not dial.knob.watched or not dial.wishes or dial.conflict_logged or dial.doubtful:
+        if not dial.knob.watched or not dial.wishes or dial.conflict_logged or dial.doubtful or "taken" in dial.wishes:
             return
         path, tolerance = dial.knob.watched
         if self._clock() - dial.changed_s >= SETTLE_S:

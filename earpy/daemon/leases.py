@@ -1,7 +1,7 @@
 """Who holds which knobs, and within which of the site's limits."""
 
 import logging
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -55,6 +55,7 @@ class Leases:
 
     def __init__(self, inventory: Inventory, layers: Layers, node: NodeConfig) -> None:
         self.node = node
+        self.taken_cpus: frozenset[int] = frozenset()  # whose clock the scheduler sets
         self._inventory, self._layers = inventory, layers
         self._leases: dict[Hashable, Lease] = {}
         self._occupied: dict[Hashable, tuple[Hashable, Claim]] = {}
@@ -122,6 +123,10 @@ class Leases:
 
     def end_all(self, cause: str) -> None:
         for holder in list(self._leases):
+            self.end(holder, cause)
+
+    def end_on(self, dials: Set[Dial], cause: str) -> None:
+        for holder in [holder for holder, lease in self._leases.items() if not dials.isdisjoint(lease.dials)]:
             self.end(holder, cause)
 
     def watch(self) -> None:
@@ -227,6 +232,8 @@ class Leases:
                 f"the job's CPUs share {control.shared} with CPUs that it does not run on "
                 f"({', '.join(map(str, missing))}). Bind it to {control.whole}."
             )
+        if field == "cpu_khz" and not (covered := _clear_of(covered, set(self.taken_cpus))):
+            raise EarpyError("the scheduler sets the clock of these CPUs, as --cpu-freq has asked")
         others = {other: lease for other, lease in self._leases.items() if other != holder}
         taken = _reach(dial.knob for lease in others.values() for dial in lease.dials if field in dial.scales)
         if not (free := _clear_of(covered, taken)):

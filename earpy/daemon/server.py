@@ -13,6 +13,7 @@ from earpy.core.errors import EarpyError
 from earpy.core.protocol import LEASE_TIMEOUT_S
 from earpy.daemon.connections import Connections
 from earpy.daemon.folder import DaemonFolder
+from earpy.daemon.inbox import Inbox
 from earpy.daemon.service import Service
 from earpy.daemon.station import Station
 from earpy.hardware.processes import allow_many_descriptors
@@ -42,11 +43,12 @@ class Daemon:
         config = load_config(config_path)
         self._folder = DaemonFolder(config.tmp_dir)
         self._station = Station(config, self._folder.state_path, self._folder.state_descriptor)
-        self._service = Service(self._station)
+        self._service = Service(self._station, Inbox(self._folder.path))
+        self._office = self._service.office
 
     def run(self) -> None:
         """Returns after SIGTERM or SIGINT."""
-        with closing(self._station), self._folder.listen() as listener:
+        with closing(self._station), closing(self._office), self._folder.listen() as listener:
             connections = Connections(listener, self._service)
             self._announce()
             while not self._stopping:
@@ -55,6 +57,7 @@ class Daemon:
                     connections.serve(descriptor, events)
                 self._keep_house(connections)
             tell_systemd("STOPPING=1")
+            self._station.steward.stop()  # before the accounts, which may wait for a disk
         log.info("stopped")
 
     def _keep_house(self, connections: Connections) -> None:
@@ -68,9 +71,17 @@ class Daemon:
             for client in connections.clients():
                 if now_s - client.heard_s > LEASE_TIMEOUT_S:
                     self._station.steward.end(client, f"it was silent for {LEASE_TIMEOUT_S:g} s")
+            self._office.read_inbox()  # first: after a freeze, it says whose the energy of that time was
             self._station.tick()
+            self._keep_accounts()
             connections.tidy()
             tell_systemd("WATCHDOG=1")
+
+    def _keep_accounts(self) -> None:
+        try:
+            self._office.attend()
+        except Exception:  # a fault in the accounts must not take the daemon from the jobs
+            log.exception("failed on the accounts")
 
     def _reload(self, connections: Connections) -> None:
         try:
@@ -78,6 +89,7 @@ class Daemon:
         except EarpyError as error:
             log.error("the old settings stay in force: %s", error)
             return
+        self._office.reconfigure()
         for client in connections.clients():
             self._service.review(client)
         self._log_config_warnings()

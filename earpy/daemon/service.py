@@ -1,56 +1,43 @@
 """Answers requests, as far as the sender is allowed. Knows nothing of sockets."""
 
 import logging
-import math
-from dataclasses import dataclass, field
 
 import msgspec
 
-from earpy.config.identity import Peer
-from earpy.config.permissions import User, grant, is_admin, user_of
+from earpy.config.permissions import User, depends_on_account, grant, is_admin, is_authorized, user_of
 from earpy.core import protocol
 from earpy.core.controls import ControlRefused, Controls
 from earpy.core.errors import EarpyError
-from earpy.core.grants import Grant, Wish
+from earpy.core.grants import Grant
 from earpy.daemon.accounts import JobKey
 from earpy.daemon.claims import owner, verified_claim
+from earpy.daemon.client import Client
 from earpy.daemon.gpu_use import cards_in_use
+from earpy.daemon.inbox import Inbox
 from earpy.daemon.inventory import GPU_FIELDS
 from earpy.daemon.offers import make_offer
+from earpy.daemon.office import Office
+from earpy.daemon.seating import Seating
 from earpy.daemon.station import Station
 from earpy.daemon.steward import Claim
+from earpy.daemon.tenant import NOTHING, Guest, party_of
 from earpy.hardware.gpus import visible_gpus
+
+__all__ = ["MAX_REQUEST_BYTES", "Client", "Service"]
 
 MAX_REQUEST_BYTES = 32768
 MAX_REASON_CHARACTERS = 400
-NOTHING = Claim(frozenset(), frozenset(), frozenset())
 CLAIM_LIFE_S = 10.0  # for this long, the same processes are not looked up again
+FIXED_BY_JOB = "A step of this job has a fixed setting, which holds for all of the job's CPUs."
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class Client:
-    peer: Peer
-    heard_s: float = 0.0
-    user: User | None = None  # remembered, because the user database may be across the network
-    job: JobKey | None = None
-    occupation: Claim | None = None
-    is_launcher: bool = False
-    wish: Wish = field(default_factory=Wish)
-    named_gpus: dict[str, bool] = field(default_factory=dict)  # true for a card that the job has only a part of
-    used_gpus: frozenset[str] = frozenset()
-    claimed_pids: tuple[list[int], list[int]] = ([], [])  # all, and the waiting ones
-    claim: Claim | None = None
-    claimed_s: float = -math.inf
-
-    def __str__(self) -> str:
-        return f"uid {self.peer.uid} (pid {self.peer.pid})"
-
-
 class Service:
-    def __init__(self, station: Station) -> None:
+    def __init__(self, station: Station, inbox: Inbox | None = None) -> None:
         self._station = station
+        self.office = Office(station, inbox)
+        self._seating = Seating(self.office.roster)
         self._steward = station.steward
         self._decoder: msgspec.json.Decoder[protocol.Request] = msgspec.json.Decoder(protocol.Request)
 
@@ -70,7 +57,11 @@ class Service:
         self._station.gpu_tuners.discard(client)
         if client.job:
             self._station.sample()
-            self._station.accounts.leave(client.job, client)
+            if not client.has_outlived_job:
+                self._station.accounts.leave(client.job, client)
+        if client.tenant:
+            self._seating.leave(client.tenant, client)
+        client.job = client.tenant = client.account = None
 
     def review(self, client: Client) -> None:
         """Ends a lease that a new ear.conf would not have granted."""
@@ -85,8 +76,8 @@ class Service:
         if len(packet) > MAX_REQUEST_BYTES:
             raise EarpyError(f"a request may have at most {MAX_REQUEST_BYTES} bytes")
         try:
-            request = self._decoder.decode(packet)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            request = self._decoder.decode(packet.decode(errors="replace"))  # a job's name may be any bytes
+        except (msgspec.DecodeError, RecursionError) as error:
             raise EarpyError(f"malformed request: {error}") from error
         if request.version != protocol.VERSION:
             raise EarpyError(
@@ -96,7 +87,16 @@ class Service:
         return request
 
     def _carry_out(self, client: Client, request: protocol.Request) -> protocol.Reply:
+        self._follow_job(client)
         match request:
+            case protocol.Notice():
+                self.office.take_notice(request, client.peer)
+                return protocol.Noted()
+            case protocol.Tell():
+                if not client.tenant:
+                    raise EarpyError("no account is kept for this connection: it names no step or run of yours")
+                self.office.take_telling(client.tenant, client, request, is_learning=self._grant(client).is_learning)
+                return protocol.Noted()
             case protocol.Read():
                 return self._read(client)
             case protocol.Occupy():
@@ -111,6 +111,7 @@ class Service:
             case protocol.SetPowerCap(cap_w=cap_w):
                 self._check_admin(client, f"set the power cap to {f'{cap_w:g} W' if cap_w else 'that of ear.conf'}")
                 self._steward.set_power_cap(cap_w)
+        self.office.note_orders(f"by uid {client.peer.uid}")
         return self._status(client)
 
     def _user(self, client: Client) -> User:
@@ -118,7 +119,17 @@ class Service:
         return client.user
 
     def _grant(self, client: Client) -> Grant:
-        return grant(self._station.config, self._station.node, self._user(client), client.wish)
+        config, tenant, wish = self._station.config, client.tenant, client.request.wish
+        granted = grant(config, self._station.node, self._vouched_user(client), wish)
+        if not tenant or not tenant.is_scheduled:
+            return granted
+        if tenant.fixed and party_of(granted, tenant.key) != tenant.party:
+            return msgspec.structs.replace(tenant.fixed, notes=[FIXED_BY_JOB], bars_plugins=granted.bars_plugins)
+        is_pending = not (tenant.stay.is_known or tenant.stay.job.is_vouched) and depends_on_account(config, wish)
+        return msgspec.structs.replace(granted, is_provisional=is_pending)
+
+    def _vouched_user(self, client: Client) -> User:
+        return client.tenant.vouched(self._user(client)) if client.tenant else self._user(client)
 
     def _claim(self, client: Client, pids: list[int], waiting_pids: list[int]) -> Claim:
         now_s = self._station.clock()
@@ -134,18 +145,24 @@ class Service:
         claim = self._claim(client, pids, waiting_pids)
         if not claim.pids:
             raise EarpyError("none of these processes is running")
+        if client.has_outlived_job:
+            raise EarpyError("the scheduler has ended this job")
+        if (tenant := client.tenant) and tenant.is_scheduled:
+            is_free = is_authorized(self._vouched_user(client), self._station.config)
+            claim = (
+                claim._replace(gpus=claim.gpus - tenant.allocation.partial_gpus) if is_free else tenant.confine(claim)
+            )
         cards = claim.gpus & client.used_gpus if client.used_gpus else claim.gpus
         return claim._replace(gpus=frozenset(uuid for uuid in cards if not client.named_gpus.get(uuid)))
 
     def _read(self, client: Client) -> protocol.Reading:
         node, leased = self._station.sample(), self._steward.leased(client)
-        if not client.job:
+        if not (account := client.account):
             return protocol.Reading(reading=node, leased=leased)
-        account = self._station.accounts[client.job]
-        if client.occupation and not client.is_launcher and not account.gpu_use.cards <= client.used_gpus:
+        if client.occupation and not client.request.is_launcher and not account.gpu_use.cards <= client.used_gpus:
             client.used_gpus, client.claim = client.used_gpus | account.gpu_use.cards, None
             cards = client.occupation.gpus | client.used_gpus  # which other jobs may no longer slow
-            self._settle_in(client, client.job, client.occupation._replace(gpus=cards))
+            self._settle_in(client, client.occupation._replace(gpus=cards))
         return protocol.Reading(
             reading=account.reading,
             is_apportioned=account.is_apportioned,
@@ -154,31 +171,58 @@ class Service:
         )
 
     def _occupy(self, client: Client, request: protocol.Occupy) -> protocol.Granted:
-        key = JobKey(client.peer.uid, request.job)
-        if client.job not in (None, key):
+        if client.job and request.job != client.request.job:
             raise EarpyError("a connection speaks for one job")
-        client.named_gpus = visible_gpus(self._station.gpus, request.gpu_variables) or {}
-        client.wish, client.claim = request.wish, None
+        client.named_gpus, client.claim = visible_gpus(self._station.gpus, request.gpu_variables) or {}, None
         claim = self._claim(client, request.pids, [])
-        client.job, client.is_launcher = key, request.is_launcher
-        self._settle_in(client, key, claim)
-        return protocol.Granted(grant=self._grant(client))
+        client.request = request
+        if not client.tenant:
+            self._seat(client)
+        self._settle_in(client, claim)
+        self.office.inquire()
+        granted, tenant = self._grant(client), client.tenant
+        if tenant and not tenant.is_scheduled:
+            for span in (tenant.stay, *tenant.stay.steps.values()):
+                span.energy_tag = granted.energy_tag
+        account_id = tenant.stay.job.id if tenant and self.office.keeps_accounts else None
+        return protocol.Granted(grant=granted, account_id=account_id)
 
-    def _settle_in(self, client: Client, key: JobKey, claim: Claim) -> None:
-        client.occupation = claim
+    def _seat(self, client: Client) -> None:
+        peer, request = client.peer, client.request
+        self.office.read_inbox()
+        self._station.sample()
+        seat = self._seating.scheduled_seat(peer, request) or self._seating.own_seat(peer, request)
+        key = seat[0].key if seat else JobKey(peer.uid, request.job)
+        if client.job and (client.job != key or client.tenant):
+            self.forget(client, "the scheduler has announced its job")
+        client.job = key
+        if seat:
+            client.tenant, step = seat
+            client.tenant.guests[client] = Guest(step, request.job)
+
+    def _follow_job(self, client: Client) -> None:
+        """The notice of the job that a connection names may come after it."""
+        tenant = self._seating.named_job(client.peer, client.request)
+        if tenant and tenant is not client.tenant and client.occupation:
+            self._seat(client)
+            self._settle_in(client, client.occupation)
+
+    def _settle_in(self, client: Client, claim: Claim) -> None:
+        client.occupation, is_launcher = claim, client.request.is_launcher
+        if not client.job or client.has_outlived_job:
+            return
         self._station.sample()  # what went before is not charged by this claim
-        self._station.accounts.join(key, client, claim, is_launcher=client.is_launcher)
-        granted = self._grant(client)
-        # Jobs that must run at the same fixed clock cannot slow each other.
-        party = (granted.default_khz, granted.default_pstate) if granted.is_fixed else key
+        self._station.accounts.join(client.job, client, claim, is_launcher=is_launcher)
+        client.account = self._station.accounts[client.job]
         # A launcher is not bound as its ranks are, so it only ends the idle setting.
-        self._steward.occupy(client, party, NOTHING._replace(pids=claim.pids) if client.is_launcher else claim)
+        held = NOTHING._replace(pids=claim.pids) if is_launcher else claim
+        self._steward.occupy(client, party_of(self._grant(client), client.job), held)
 
     def evict_if_gone(self, client: Client) -> None:
         """A connection may outlive the processes that it named, and must not go on holding their CPUs."""
         pids = client.occupation.pids if client.occupation else ()
         if client.job and pids and not any(owner(pid) == client.peer.uid for pid in pids):
-            self._settle_in(client, client.job, NOTHING)
+            self._settle_in(client, NOTHING)
 
     def _steering_grant(self, client: Client) -> Grant:
         granted = self._grant(client)
@@ -225,6 +269,7 @@ class Service:
         station = self._station
         station.sample()
         reading, accounts = station.accounts.since_start(), station.accounts
+        viewer = None if is_admin(self._user(client), station.config) else client.peer.uid
         return protocol.Status(
             mode=station.config.mode,
             is_off=self._steward.is_off,
@@ -232,7 +277,7 @@ class Service:
             reading=reading,
             jobs_j=accounts.jobs_j,
             idle_j=reading.total_j - accounts.jobs_j,
-            jobs=accounts.summaries(None if is_admin(self._user(client), station.config) else client.peer.uid),
+            jobs=accounts.summaries(viewer, self.office.summaries()),
             telemetry=station.hub.telemetry(),
-            findings=station.findings(),
+            findings=station.findings() + self.office.findings(),
         )

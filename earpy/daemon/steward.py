@@ -1,4 +1,4 @@
-"""The one door to the node's settings: jobs' leases, the idle setting and the power cap."""
+"""The one door to the node's settings: jobs' leases and fixed clocks, the idle setting and the power cap."""
 
 import logging
 import math
@@ -19,6 +19,7 @@ from earpy.daemon.inventory import Inventory, control_findings
 from earpy.daemon.journal import Journal, replace_file
 from earpy.daemon.layers import Layers
 from earpy.daemon.leases import Claim, Leases
+from earpy.daemon.pins import Pin, Pins
 from earpy.daemon.power_cap import PowerCap
 from earpy.daemon.scales import Steps
 from earpy.hardware.cpu_time import cpu_times
@@ -82,6 +83,8 @@ class Steward:
         self._layers, inventory = Layers(board, self._journal, clock), Inventory(board, clock)
         self._inventory = inventory
         self._leases = Leases(inventory, self._layers, node)
+        self._pins = Pins(inventory, self._layers, self._leases)
+        self._is_stopping = False
         self._idle = Idle(inventory, self._layers, cpu_times)
         self._cap = PowerCap(inventory, self._layers)
         self._cap.aim(self._clock(), self.power_cap_w)
@@ -105,6 +108,11 @@ class Steward:
 
     def forget(self, holder: Hashable, cause: str) -> None:
         self._leases.forget(holder, cause)
+
+    def pin(self, holder: Hashable, pin: Pin | None) -> None:
+        if not self._is_stopping:
+            self._pins.set(holder, pin)
+            self._pins.apply(may_fix=not self.is_off)
 
     def steps(self, holder: Hashable, claim: Claim, field: str) -> Steps:
         """Of a clock or a power limit."""
@@ -135,6 +143,7 @@ class Steward:
     def reconfigure(self, node: NodeConfig) -> None:
         self._idle.wake()
         self._leases.reconfigure(node)
+        self._pins.apply(may_fix=not self.is_off)
         self._cap.aim(self._clock(), self.power_cap_w)
 
     def set_power_cap(self, cap_w: float | None) -> None:
@@ -150,12 +159,14 @@ class Steward:
     def switch_off(self) -> None:
         """Puts everything back, even if the order cannot be recorded. An admin's cap is forgotten."""
         self._withdraw("an admin switched tuning off")
+        self._pins.apply(may_fix=False)
         self._orders = Orders(is_off=True)
         self._cap.aim(self._clock(), None)
         self._orders.save(self._state_path)
 
     def switch_on(self) -> None:
         self._order(Orders(self._orders.power_cap_w))
+        self._pins.apply(may_fix=True)
 
     def check(self) -> None:
         """Cheap enough to call between requests."""
@@ -179,10 +190,15 @@ class Steward:
             self._idle.tick(self._leases.node, now_s)
         self._cap.tick(now_s, power_w, cpu_power_w, gpu_readings)
 
-    def close(self) -> None:
+    def stop(self) -> None:
         """Restores all but the power cap."""
+        self._is_stopping = True
+        self._withdraw("the daemon is stopping")
+        self._pins.apply(may_fix=False)
+
+    def close(self) -> None:
         try:
-            self._withdraw("the daemon is stopping")
+            self.stop()
         finally:
             self._guardian.dismiss()  # it tries once more whatever has failed
 

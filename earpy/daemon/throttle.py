@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 
 class Throttle:
-    """A bucket of seconds for each key, which refills at `share` of real time."""
+    """A bucket of seconds for each key, which refills at `share` of real time. It can count other things too."""
 
     def __init__(self, share: float, burst_s: float) -> None:
         self._share, self._burst_s = share, burst_s
