@@ -1,0 +1,29 @@
+"""A Flux instance inside a Slurm job is a part of that job."""
+
+import shutil
+from pathlib import Path
+
+from tests.flux.site import install_for_nodes, require_flux
+from tests.slurm.cluster import CORES, USER, running_cluster, steps_of
+from tests.slurm.test_mpi import OVER_LOOPBACK, wait_until_tuned
+from tests.support import MPICH
+
+
+def test_its_programs_are_tuned_and_accounted_once_to_slurms_job():
+    require_flux()
+    with running_cluster() as cluster:
+        _, variables = install_for_nodes(cluster.slurm.folder / "plugins", cluster.nodes["n1"])
+        exported = " ".join(f"{name}={value}" for name, value in (variables | OVER_LOOPBACK).items())
+        with cluster.gate() as gate:
+            program = shutil.copy(MPICH.compile("gated_steps.c"), gate.folder)
+            inner = f"flux run -N2 {program} {gate.path} && flux run --job-name=again -N2 {program} {gate.path}"
+            start = f"srun --mpi=pmi2 flux start -Stbon.interface-hint=lo sh -c '{inner}'"
+            script = f"export {exported} PATH={Path(shutil.which('flux')).parent}:$PATH\n{start}"
+            job = cluster.submit(script, "--nodelist=n1,n2", "-N2", "--ntasks-per-node=1", f"--cpus-per-task={CORES}")
+            wait_until_tuned(cluster, job, ["n1", "n2"])
+        assert cluster.finish(job) == ""
+        record = cluster.record(job, nodes=2)
+        programs = [program for program in steps_of(record)["0"]["applications"] if program["ranks"]]
+        assert [(program["name"], program["ranks"]) for program in programs] == [("gated_steps", 2)] * 2
+        found = cluster.command("acct", "-u", USER)["jobs"]
+        assert {each["id"] for each in found} - {cluster.overdue_job} == {job}
