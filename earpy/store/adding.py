@@ -5,6 +5,7 @@ Writers take turns, by the lock on the state's row. That makes joining runs and 
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection, Row, select, update
@@ -13,7 +14,7 @@ from earpy.core.entries import AnyEntry, NodePower, Run
 from earpy.store import bulk
 from earpy.store.connections import Database, StoreUnavailable
 from earpy.store.entry_rows import EntryRow, to_row
-from earpy.store.meters import Nodes
+from earpy.store.meters import KnownNodes, Nodes
 from earpy.store.runs import Draft
 from earpy.store.schema import SCHEMA_VERSION, STORED_VERSION, entries, runs, state
 from earpy.store.totals import recount, save_runs
@@ -35,7 +36,7 @@ def take_turn(connection: Connection) -> Row[Any]:
     return row
 
 
-def add(database: Database, batch: Sequence[AnyEntry]) -> int:
+def add(database: Database, known_nodes: KnownNodes, batch: Sequence[AnyEntry]) -> int:
     unique: dict[tuple[str, int], Pair] = {}
     for entry in batch:
         row = to_row(entry)
@@ -43,15 +44,15 @@ def add(database: Database, batch: Sequence[AnyEntry]) -> int:
     pairs = list(unique.values())
     while pairs:
         try:
-            return database.write(lambda connection: add_new(connection, pairs))  # noqa: B023
+            return database.write(partial(add_new, known_nodes=known_nodes, pairs=pairs))
         except SomeAreKnown as known:
             pairs = known.new_pairs
     return 0
 
 
-def add_new(connection: Connection, pairs: list[Pair]) -> int:
+def add_new(connection: Connection, known_nodes: KnownNodes, pairs: list[Pair]) -> int:
     before = take_turn(connection)
-    nodes = Nodes(connection, (row for _, row in pairs))
+    nodes = Nodes(connection, known_nodes, before.node_changes, (row for _, row in pairs))
     pairs = [pair for pair in pairs if not nodes.was_pruned(pair[1])]
     rows = [row for _, row in pairs]
     for number, row in enumerate(rows, before.last_number + 1):

@@ -111,14 +111,17 @@ def error_code(error: exc.DBAPIError) -> object:
 
 
 class Database:
-    def __init__(self, url: URL, is_patient: bool = False) -> None:
+    def __init__(self, url: URL, is_patient: bool = False, may_create: bool = True) -> None:
         """A patient one lets a statement take any time, as a migration may."""
         self.url = url
         self.backend = url.get_backend_name()
         options = {name: value for name, value in DRIVER_OPTIONS[self.backend].items() if name not in url.query}
         if self.backend == "sqlite":
             with self.explaining():
-                prepare_file(Path(str(url.database)))
+                path = Path(str(url.database))
+                if not (may_create or path.exists()):
+                    raise EarpyError(f"There are no accounts yet: {path} does not exist.")
+                prepare_file(path)
         elif self.backend == "mysql":
             options["password"] = (url.password or "").encode()  # PyMySQL would take it for Latin-1
             options["read_timeout"] = None if is_patient else STATEMENT_TIMEOUT_S + 10

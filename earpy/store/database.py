@@ -14,6 +14,7 @@ from earpy.core.queries import QUERY_VERSION, AnyQuery, JobQuery, PowerQuery, Re
 from earpy.store import adding, listings, migrating, retention
 from earpy.store.access import Viewer, require_admin
 from earpy.store.connections import Database, StoreUnavailable, database_url
+from earpy.store.meters import KnownNodes
 from earpy.store.reports import Report
 from earpy.store.schema import DAY_S
 
@@ -27,10 +28,11 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self._known_nodes = KnownNodes()
 
     def add(self, entries: Sequence[AnyEntry]) -> int:
         """Stores all of them or none, and returns how many were new."""
-        return adding.add(self.database, entries)
+        return adding.add(self.database, self._known_nodes, entries)
 
     def answer(self, query: AnyQuery, viewer: Viewer) -> Iterator[Row]:
         check(query)

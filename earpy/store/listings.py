@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, and_, or_, select
+from sqlalchemy import ColumnElement, and_, or_, select
 
 from earpy.core.queries import EventQuery, JobName, JobQuery, JobRecord, PowerQuery
 from earpy.store.access import Viewer, visible_owners
-from earpy.store.bulk import chunks
+from earpy.store.bulk import AnyRow, AnySelect, chunks
 from earpy.store.connections import Database
 from earpy.store.entry_rows import to_entry
 from earpy.store.paging import PAGE_ROWS, fetch, in_order, time_range
@@ -39,7 +39,7 @@ def wanted_steps(jobs: Sequence[JobName], run: Any) -> set[str] | None:
     return None if not steps or None in steps else {label(step) for step in steps if step is not None}
 
 
-def matching_runs(database: Database, query: JobQuery, viewer: Viewer) -> Iterator[Row[Any]]:
+def matching_runs(database: Database, query: JobQuery, viewer: Viewer) -> Iterator[AnyRow]:
     owners = visible_owners(viewer, query.users)
     since_s, until_s = time_range(query)
     statement = select(*runs.c["number", "started_s", "id", "alias", "family", "entries", "body"])
@@ -80,7 +80,7 @@ def limited(records: Iterator[JobRecord], limit: int | None) -> Iterator[JobReco
             return
 
 
-def records_of(database: Database, query: JobQuery, found: Iterator[Row[Any]]) -> Iterator[JobRecord]:
+def records_of(database: Database, query: JobQuery, found: Iterator[AnyRow]) -> Iterator[JobRecord]:
     kinds = sorted({*USAGE_KINDS, Kind.APPLICATION, *(DETAIL_KINDS[detail] for detail in query.details)})
     statement = ENTRY_COLUMNS.where(entries.c.kind.in_([kind.value for kind in kinds]))
     for group in small_groups(found):
@@ -99,9 +99,9 @@ def records_of(database: Database, query: JobQuery, found: Iterator[Row[Any]]) -
                 yield JobRecord(number=run_row.number, run=run)
 
 
-def small_groups(found: Iterable[Row[Any]]) -> Iterator[list[Row[Any]]]:
+def small_groups(found: Iterable[AnyRow]) -> Iterator[list[AnyRow]]:
     """Runs whose entries fit into one page together, or a large one alone."""
-    group: list[Row[Any]] = []
+    group: list[AnyRow] = []
     size = 0
     for run in found:
         if group and (size + run.entries > PAGE_ROWS or len(group) == RUNS_PER_PAGE):
@@ -114,8 +114,8 @@ def small_groups(found: Iterable[Row[Any]]) -> Iterator[list[Row[Any]]]:
 
 
 def entries_of(
-    database: Database, statement: Select[Any], group: list[Row[Any]]
-) -> Iterator[tuple[Row[Any], Iterable[Row[Any]]]]:
+    database: Database, statement: AnySelect, group: list[AnyRow]
+) -> Iterator[tuple[AnyRow, Iterable[AnyRow]]]:
     if group[0].entries > PAGE_ROWS:
         its_own = statement.where(entries.c.run == group[0].number)
         yield group[0], in_order(database, [its_own], entries.c.kind, entries.c.number)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, update
 
 from earpy.store import bulk
 from earpy.store.entry_rows import EntryRow
-from earpy.store.schema import DAY_S, HOUR_S, POWER_KINDS, USAGE_KINDS, meters, nodes
+from earpy.store.schema import DAY_S, HOUR_S, POWER_KINDS, USAGE_KINDS, meters, nodes, state
 
 
 class NodeRow(msgspec.Struct, gc=False):
@@ -32,13 +32,34 @@ class MeterRow(msgspec.Struct, gc=False):
     idle_j: float | None = None
 
 
+class KnownNodes:
+    """The nodes' rows, which rarely change, as last read. Only the writer whose turn it is uses them."""
+
+    def __init__(self) -> None:
+        self.changes = -1
+        self.rows: dict[str, tuple[Any, ...]] = {}
+
+    def look_up(self, connection: Connection, changes: int, names: set[str]) -> dict[str, tuple[Any, ...]]:
+        if changes != self.changes:
+            self.changes, self.rows = changes, {}
+        unknown = [name for name in names if name not in self.rows]
+        self.rows |= {row[0]: tuple(row) for row in bulk.select_among(connection, select(nodes), nodes.c.name, unknown)}
+        return self.rows
+
+
+def save_nodes(connection: Connection, changed: list[NodeRow]) -> None:
+    if changed:
+        bulk.insert(connection, nodes, changed, replacing=NodeRow.__struct_fields__[1:])
+        connection.execute(update(state).values(node_changes=state.c.node_changes + 1))
+
+
 class Nodes:
     """The nodes of one transaction."""
 
-    def __init__(self, connection: Connection, rows: Iterable[EntryRow]) -> None:
+    def __init__(self, connection: Connection, known: KnownNodes, changes: int, rows: Iterable[EntryRow]) -> None:
         self.connection = connection
         names = {row.node for row in rows if row.kind in POWER_KINDS or row.kind in USAGE_KINDS}
-        self.stored = {row[0]: tuple(row) for row in bulk.select_among(connection, select(nodes), nodes.c.name, names)}
+        self.stored = known.look_up(connection, changes, names)
         self.nodes = {name: NodeRow(*self.stored.get(name, (name,))) for name in names}
 
     def was_pruned(self, row: EntryRow) -> bool:
@@ -62,7 +83,7 @@ class Nodes:
                     node.unmetered_since_s = row.started_s
                 node.unmetered_until_s = max(node.unmetered_until_s or 0, (row.ended_s // DAY_S + 1) * DAY_S)
         changed = [node for name, node in self.nodes.items() if msgspec.structs.astuple(node) != self.stored.get(name)]
-        bulk.insert(self.connection, nodes, changed, replacing=NodeRow.__struct_fields__[1:])
+        save_nodes(self.connection, changed)
         bulk.insert(self.connection, meters, list(sums.values()), adding=("node_s", "covered_s", "joules", "idle_j"))
 
 

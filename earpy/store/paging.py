@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Column, Row, Select, or_
+from sqlalchemy import Column, or_
 
 from earpy.core.errors import EarpyError
 from earpy.core.queries import Query
+from earpy.store.bulk import AnyRow, AnySelect
 from earpy.store.connections import Database
 from earpy.store.values import LAST_S, moment
 
@@ -25,22 +26,22 @@ def time_range(query: Query) -> tuple[float, float]:
     return moment(max(since_s, 0.0), END_S), moment(max(until_s, 0.0), END_S)
 
 
-def fetch(database: Database, statement: Select[Any]) -> Sequence[Row[Any]]:
+def fetch(database: Database, statement: AnySelect) -> Sequence[AnyRow]:
     return database.read(lambda connection: connection.execute(statement).all())
 
 
 def in_order(
     database: Database,
-    statements: Sequence[Select[Any]],
+    statements: Sequence[AnySelect],
     first: Column[Any],
     second: Column[Any],
     *,
     descending: bool = False,
     page_rows: int = PAGE_ROWS,
-) -> Iterator[Row[Any]]:
+) -> Iterator[AnyRow]:
     """By two columns that are unique together. Each statement can follow an index, where their union would sort."""
 
-    def pages(statement: Select[Any]) -> Iterator[Row[Any]]:
+    def pages(statement: AnySelect) -> Iterator[AnyRow]:
         order = (first.desc(), second.desc()) if descending else (first, second)
         page = statement = statement.order_by(*order).limit(page_rows)
         while True:
@@ -54,7 +55,7 @@ def in_order(
             else:
                 page = statement.where(first >= one, or_(first > one, second > two))
 
-    def position(row: Row[Any]) -> tuple[Any, Any]:
+    def position(row: AnyRow) -> tuple[Any, Any]:
         return getattr(row, first.name), getattr(row, second.name)
 
     return heapq.merge(*map(pages, statements), key=position, reverse=descending)

@@ -13,7 +13,7 @@ from earpy.store import bulk
 from earpy.store.adding import take_turn
 from earpy.store.connections import Database
 from earpy.store.listings import is_named, wanted_steps
-from earpy.store.meters import NodeRow
+from earpy.store.meters import NodeRow, save_nodes
 from earpy.store.paging import fetch, in_order
 from earpy.store.runs import Draft
 from earpy.store.schema import POWER_KINDS, Kind, entries, nodes, runs
@@ -125,4 +125,4 @@ def note_pruned_power(connection: Connection, rows: list[Any]) -> None:
     changed = [NodeRow(*row) for row in bulk.select_among(connection, select(nodes), nodes.c.name, latest_s)]
     for node in changed:
         node.pruned_until_s = max(node.pruned_until_s or 0.0, latest_s[node.name])
-    bulk.insert(connection, nodes, changed, replacing=["pruned_until_s"])
+    save_nodes(connection, changed)

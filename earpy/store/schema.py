@@ -63,7 +63,12 @@ versions = table("versions", key("version", Integer))  # one for each migration 
 STORED_VERSION = select(func.max(versions.c.version))
 
 # One row, which every writer locks first.
-state = table("state", key("id", Integer), *required(BigInteger, "last_number"), *required(Double, "longest_run_s"))
+state = table(
+    "state",
+    key("id", Integer),
+    *required(BigInteger, "last_number", "node_changes"),
+    *required(Double, "longest_run_s"),
+)
 
 entries = table(
     "entries",

@@ -24,7 +24,7 @@ AMOUNTS = (
 )
 # The key, then the other columns. Those with a question mark may be NULL.
 TABLES = {
-    "state": ("id:int", "last_number:big longest_run_s:real"),
+    "state": ("id:int", "last_number:big node_changes:big longest_run_s:real"),
     "entries": (
         "number:row",
         "node:label id:big kind:small run:big? step:label? started_s:real ended_s:real joules:real? idle_j:real? "
@@ -75,4 +75,4 @@ def upgrade(op: Operations) -> None:
                 f"earpy_{table}_{name}", f"earpy_{table}", fields.split(), unique=is_unique, if_not_exists=True
             )
     op.execute("DELETE FROM earpy_state")
-    op.execute("INSERT INTO earpy_state VALUES (1, 0, 0)")
+    op.execute("INSERT INTO earpy_state VALUES (1, 0, 0, 0)")
