@@ -60,7 +60,7 @@ def header_of(line: str) -> Header | None:
     names = [present_name(heading) for heading in split(line, separator)]
     while names and not names[-1]:
         names.pop()
-    if not (kind := _kind(set(names))):
+    if not (kind := _kind(set(names))) or any(name.isdigit() for name in names):  # a job's name may look like headings
         return None
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise EarpyError(f"there are two columns for {twice[0]}")
@@ -71,7 +71,7 @@ def header_of(line: str) -> Header | None:
     # On a node without GPUs, some generations leave out the last columns.
     optional = itertools.takewhile(GPU_COLUMN.fullmatch, reversed(names))
     cards = [card for card in map(GPU_COLUMN.fullmatch, names) if card and card[2] in layout.GPU_SIGNATURE]
-    understood = UNDERSTOOD | {card[0] for card in cards}
+    understood = (UNDERSTOOD | {card[0] for card in cards}) - set(layout.LOOP_FLAGS if kind == "loops" else ())
     return Header(
         kind=kind,
         separator=separator,

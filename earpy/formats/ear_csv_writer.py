@@ -108,8 +108,6 @@ def _application_cells(line: Line) -> Cells:
         "EARPY_NODES": line.node_count,
         "EARPY_START_S": started_s and f"{started_s:.6f}",
         "EARPY_JOB_NAME": run.name,
-        "EARPY_ALIAS": run.alias,
-        "EARPY_ATTEMPT": run.attempt,
     }
     if line.saving:
         cells["EARPY_SAVED_J"], cells["EARPY_SAVED_MARGIN_J"] = line.saving.saved_j, line.saving.margin_j
@@ -149,6 +147,8 @@ def _identity(run: Run, step: str | None, application: int, node: str | None) ->
         "APPID": application,
         "NODENAME": node,
         "EARPY_VERSION": layout.CSV_VERSION,
+        "EARPY_ALIAS": run.alias,
+        "EARPY_ATTEMPT": run.attempt,
         "EARPY_RUN_START_S": dated(run.started_s),
     }
 

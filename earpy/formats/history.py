@@ -134,9 +134,7 @@ def _distance_s(row: FileRow, job: HistoryJob) -> float | None:
 def _may_belong(row: FileRow, job: HistoryJob) -> bool:
     if row.run.started_s and dated(job.run.started_s):  # earpy's own files name the run
         apart_s = abs(row.run.started_s - job.run.started_s)
-        return apart_s == 0 or (
-            apart_s <= STARTS_APART_S and (row.loop is not None or row.run.attempt == job.run.attempt)
-        )
+        return apart_s == 0 or (apart_s <= STARTS_APART_S and row.run.attempt == job.run.attempt)
     if job.spanned and row.step in SPANNING and row.usage and not row.application and row.started_s and row.ended_s:
         # A batch step at another time is a requeue.
         overlap_s = min(row.ended_s, job.spanned[1]) - max(row.started_s, job.spanned[0])

@@ -82,6 +82,8 @@ def step_name(run: Run, step: str | None, usages: list[NodeUsage]) -> str | None
 def lines_of(
     record: JobRecord, *, by_node: bool = False, with_programs: bool = True, with_unknown_total: bool = False
 ) -> Iterator[Line]:
+    if not with_programs:
+        record = msgspec.structs.replace(record, applications=[])
     steps = steps_of(record)
     if with_unknown_total and None not in steps:
         yield Line(run=record.run, step=None, name=record.run.name, node=None, node_count=0, use=Use())
@@ -90,7 +92,7 @@ def lines_of(
             applications = record.applications
         for part in nodes_of(usages, applications).values() if by_node else [(usages, applications)]:
             if step is not None:
-                yield from _step_lines(record, step, part, with_programs)
+                yield from _step_lines(record, step, part)
             elif part[0]:
                 use = use_of(part[0]) if by_node else job_use(record, usages)
                 yield _line(record.run, None, (part[0], []), use, saving_of(part[1]))
@@ -102,13 +104,13 @@ def _line(run: Run, step: str | None, part: Part, use: Use, saving: Saving | Non
     return Line(run=run, step=step, name=name, node=min(nodes), node_count=len(nodes), use=use, saving=saving)
 
 
-def _step_lines(record: JobRecord, step: str, part: Part, with_programs: bool) -> Iterator[Line]:
+def _step_lines(record: JobRecord, step: str, part: Part) -> Iterator[Line]:
     usages, applications = part
     line = _line(record.run, step, part, use_of(usages), saving_of(applications))
     if not usages:  # the runtime reads the same sensors as the job's other steps
         line.use.energy.quality = first(usage.energy.quality for usage in record.usages)
-    programs = programs_of(applications) if applications and with_programs else []
-    if len(programs) != 1 and (usages or not programs):
+    programs = programs_of(applications) if applications else []
+    if len(programs) != 1 and usages:
         yield line
     for entries in programs:
         program, nodes = program_of(entries), {entry.node for entry in entries}
