@@ -37,7 +37,7 @@ class Account:
     reading: NodeReading  # the job's totals, as if it had a meter of its own
     opened_s: float
     totals: Totals = ZERO  # for its record: they go on from an earlier daemon's, and outlast a sensor's absence
-    allocation: Allocation | None = None  # a scheduled job's, with the CPUs filled in. It stays open without claims
+    allocation: Allocation | None = None  # a scheduled job's, which stays open without claims
     step_pids: list[int] = field(default_factory=list)
     claims: dict[Hashable, Claim] = field(default_factory=dict)
     launcher_claims: dict[Hashable, Claim] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Account:
     def roots(self, contested_cpus: frozenset[int]) -> list[int]:
         """The processes whose descendants stand for the job. Looking costs, and what it has to itself needs none."""
         if allocation := self.allocation:
-            is_settled = allocation.gpus is not None and contested_cpus.isdisjoint(allocation.cpus or ())
+            is_settled = allocation.gpus is not None and allocation.cpus and contested_cpus.isdisjoint(allocation.cpus)
             return [] if is_settled else self.step_pids
         return [] if self.claims else [pid for claim in self.launcher_claims.values() for pid in claim.pids][:1]
 
@@ -259,6 +259,12 @@ class Accounts:
         if len(accounts) > 1 and not self._busy_s:
             self._note_use()  # it has just become shared, and until use is known goes by what is held
         holdings = [account.holding(self._gpus) for account in accounts]
+        if unplaced := [at for at, each in enumerate(accounts) if each.allocation and not each.allocation.cpus]:
+            # The scheduler has not said which cores they have, but hardly those that it has given to others.
+            cpus = frozenset(self._busy_s or self._cpu_busy_s())
+            free = cpus.difference(*(each.allocation.cpus or () for each in accounts if each.allocation))
+            for at in unplaced:
+                holdings[at] = holdings[at]._replace(cpus=free or cpus)
         present = [account for account, holding in zip(accounts, holdings, strict=True) if holding.cpus]
         divided = shares(holdings, self._recent_busy_s) if len(present) > 1 else [Share(0, 0, {})] * len(accounts)
         for account, share in zip(accounts, divided, strict=True):

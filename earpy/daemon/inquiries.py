@@ -105,12 +105,13 @@ class Inquiries:
                 stay.job = merged(stay.job, replace(answer, **placed))  # a step's notice knows those best
                 tenant.hold()
             return
-        was_displaced, tenant.is_displaced = tenant.is_displaced, False
+        is_replaced = tenant.is_displaced and not stay.process and not any(True for _ in stay.open_steps())
+        tenant.is_displaced = False
         if stay.last or stay.seen.time_s >= asked_s:
             return
         if answer and not answer.has_ended and not is_other:
             stay.seen = tenant.observe()
-        elif answer or now_s - stay.seen.time_s > LONGEST_SILENCE_S or (was_displaced and not stay.process):
+        elif answer or now_s - stay.seen.time_s > LONGEST_SILENCE_S or is_replaced:
             log.warning("job %s has ended without a notice", tenant.key.id)
             self._roster.cut_short(tenant)
 

@@ -65,7 +65,7 @@ class Notices:
         if not (tenant := self._find(notice)):
             return
         stay = tenant.stay
-        was_placed = stay.job.cores is not None
+        was_placed = tenant.allocation.cpus is not None
         stay.job = merged(stay.job, notice.job)
         if not stay.is_entered:
             self._stretch(tenant, notice)

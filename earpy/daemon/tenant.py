@@ -102,7 +102,7 @@ class Tenant:
         steps = list(stay.open_steps())
         reach = given.cpus or station.topology.cpus
         pids = [step.process.pid for step in steps if step.process]
-        station.accounts.allocate(self.key, given._replace(cpus=reach), pids)
+        station.accounts.allocate(self.key, given, pids)
         self.fixed = None
         for step in steps:
             if granted := self._fixed_grant(step.wish):

@@ -41,7 +41,7 @@ class Vigil:
             for span in spans:
                 _note_power(span, max(before.get(tenant, span.first), span.first), mark)
             if tenant.account and (self._looks % LOOKS_A_CLOCK_SAMPLE == 0 or not spans[-1].clock_samples):
-                wanted.append((tenant.account.holding({}).cpus, spans))
+                wanted.append((tenant.account.holding({}).cpus or self._station.topology.cpus, spans))
             self._check(tenant, mark)
         if wanted and not self._clocks.unfinished:
             work = partial(_read_clocks, self._station.config.sysfs_root, [cpus for cpus, _ in wanted])
