@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
 
 from earpy.config.model import Accounting
-from earpy.config.secret import HIDDEN
 from earpy.core.errors import EarpyError
 from earpy.store.address import prepare_file, sqlite_path
 
@@ -60,6 +59,7 @@ TIME_LIMITS = {
 }
 CONFLICTS = ("40001", "40P01", 1213, "SQLITE_BUSY")  # the transaction lost a deadlock or a race, and may win the next
 DENIALS = ("42501", 1044, 1045, 1049, 1142)
+LOGIN_DENIALS = ("authentication failed", "FATAL:  database")  # libpq gives no code for these
 
 
 class StoreUnavailable(EarpyError):
@@ -182,13 +182,12 @@ class Database:
         except (exc.DataError, exc.IntegrityError) as error:
             raise EarpyError(self._message("refused a value", error.orig)) from None
         except exc.DBAPIError as error:
-            advice = ". `earpy db create` shows what the account needs" if error_code(error) in DENIALS else ""
+            is_denied = error_code(error) in DENIALS or any(text in str(error.orig) for text in LOGIN_DENIALS)
+            advice = ". `earpy db create` shows what the account needs" if is_denied else ""
             raise StoreUnavailable(self._message("cannot be used", error.orig) + advice) from None
         except (exc.TimeoutError, OSError) as error:
             raise StoreUnavailable(self._message("cannot be used", error)) from None
 
     def _message(self, what: str, cause: object) -> str:
         reason = str(cause).partition("\n")[0]
-        for password in filter(None, [self.url.password, self.url.query.get("password")]):
-            reason = reason.replace(str(password), HIDDEN)
         return f"The database {describe(self.url)} {what}: {reason[:500]}"

@@ -1,8 +1,9 @@
 """Answers with entries: those of jobs, node power and events."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, or_, select
@@ -68,6 +69,8 @@ def matching_runs(database: Database, query: JobQuery, viewer: Viewer) -> Iterat
 
 def job_records(database: Database, query: JobQuery, viewer: Viewer) -> Iterator[JobRecord]:
     found = matching_runs(database, query, viewer)
+    if query.limit is not None and not query.jobs:  # a named job may lack the named step
+        found = islice(found, min(query.limit, sys.maxsize))
     return limited(records_of(database, query, found), query.limit)
 
 
