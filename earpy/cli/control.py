@@ -34,6 +34,8 @@ def describe(status: Status) -> str:
         f"Energy     {energy if reading.total_j else 'unknown'}",
         f"           from {reading.source}",
     ]
+    faults = [finding for finding in status.findings if finding.kind == "service" and not finding.works]
+    lines += [f"Accounts   {fault.name}: {fault.detail}" for fault in faults] or ["Accounts   are being kept"]
     for job in status.jobs:
         used = "unknown" if job.total_j is None else f"{job.total_j:,.0f} J in {job.covered_s:,.1f} s"
         remarks = ["running"] * job.is_running + ["apportioned"] * job.is_apportioned

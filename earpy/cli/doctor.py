@@ -102,7 +102,10 @@ def daemon_findings(config: Config, status: Status) -> list[Finding]:
     elif status.mode == "benchmarking":
         gap = "every job gets the site's fixed setting", "Set Mode=production in ear.conf."
     elif not is_authorized(user_of(Peer(os.getpid(), os.geteuid(), os.getegid())), config, daemon_uid):
-        gap = "you are not authorized, so your jobs are only measured", "Ask to be added to AuthorizedUsers."
+        gap = (
+            "you are not authorized, so outside a scheduler your jobs are only measured",
+            "Ask to be added to AuthorizedUsers.",
+        )
     else:
         return [daemon, Finding("service", "tuning", True, "your jobs may be tuned")]
     return [daemon, Finding("service", "tuning", False, *gap)]

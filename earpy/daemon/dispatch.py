@@ -12,6 +12,7 @@ from earpy.dataplane.outbox import Outbox
 
 MOST_KEPT = 5000
 BATCH = 500
+IS_OFF_REMEDY = "Remove it from ear.conf, and restart the daemon."
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ class Dispatch:
 
     def findings(self) -> list[Finding]:
         if not self._outbox:
-            return [Finding("service", "accounts", False, "NodeUseDB is 0", "Remove it, and restart the daemon.")]
+            return [Finding("service", "job records", False, "none is kept, as NodeUseDB is 0", IS_OFF_REMEDY)]
         findings = self._outbox.findings()
         if self._kept:
             detail = f"{len(self._kept)} wait for the spool" + f"; {self._lost} more may be lost" * bool(self._lost)

@@ -106,7 +106,7 @@ class Daemon:
         log.info("energy (%s): %s", reading.quality, reading.source)
         if reading.quality == "estimated":
             log.warning("no energy sensor has answered yet; `earpy doctor` shows each one's state")
-        for finding in station.findings():
+        for finding in station.findings() + self._office.findings():
             if finding.works:
                 log.info("%s: %s", finding.name, finding.detail)
             else:
