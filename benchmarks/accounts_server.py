@@ -112,7 +112,8 @@ class Server:
         deadline_s = time.monotonic() + 120
         while self.process.poll() is None and time.monotonic() < deadline_s:
             with suppress(StoreUnavailable):
-                return run_sql(self.admin_url, "SELECT 1")
+                run_sql(self.admin_url, "SELECT 1")
+                return
             time.sleep(0.03)
         raise self._failure()
 

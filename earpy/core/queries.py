@@ -75,6 +75,7 @@ class ReportRow(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     key: str | None
     total_j: float | None
     idle_j: float | None = None  # inside the total, where that is from the nodes' meters
+    apportioned_j: float = 0.0  # inside the total: the shares of jobs that did not have their node alone
     saved_j: float | None = None
     node_s: float = 0.0  # time, summed over the nodes
     covered_s: float = 0.0  # the part of that with a reading

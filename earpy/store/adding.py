@@ -17,7 +17,7 @@ from earpy.store.entry_rows import EntryRow, to_row
 from earpy.store.meters import KnownNodes, Nodes
 from earpy.store.runs import Draft
 from earpy.store.schema import SCHEMA_VERSION, STORED_VERSION, entries, runs, state
-from earpy.store.totals import recount, save_runs
+from earpy.store.totals import save_runs
 
 Pair = tuple[AnyEntry, EntryRow]
 
@@ -66,7 +66,6 @@ def add_new(connection: Connection, known_nodes: KnownNodes, pairs: list[Pair]) 
         raise SomeAreKnown([pair for pair in pairs if pair[1].number in new_numbers])
     for draft, heir in absorbed:
         connection.execute(update(entries).where(entries.c.run == draft.row.number).values(run=heir.row.number))
-    recount(connection, [draft for draft in kept if draft.run.scheduler == "ear"])
     save_runs(connection, kept, [draft for draft, _ in absorbed])
     nodes.take(rows)
     longest_s = max([before.longest_run_s, *(draft.row.last_s - draft.row.started_s for draft in kept)])

@@ -27,6 +27,7 @@ class EntryRow(msgspec.Struct, gc=False):
     step: str | None = None
     joules: float | None = None
     idle_j: float | None = None
+    apportioned_j: float | None = None
     covered_s: float | None = None
     quality: int | None = None
     island: str | None = None
@@ -79,6 +80,7 @@ def take_energy(row: EntryRow, entry: NodeUsage | NodePower) -> None:
     row.joules = amount(energy.total_j)
     if isinstance(entry, NodeUsage):
         row.kind = JOB if entry.step is None else STEP
+        row.apportioned_j = row.joules if energy.is_apportioned else None
     else:
         row.started_s = max(row.started_s, row.ended_s - LONGEST_PERIOD_S)
         row.kind = Kind.POWER.value if row.ended_s - row.started_s <= HOUR_S else Kind.LONG_POWER.value

@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import Connection, select, update
 
 from earpy.store import bulk
-from earpy.store.entry_rows import EntryRow
+from earpy.store.entry_rows import JOB, EntryRow
 from earpy.store.schema import DAY_S, HOUR_S, POWER_KINDS, USAGE_KINDS, meters, nodes, state
 
 
@@ -78,7 +78,7 @@ class Nodes:
                 spread(row, DAY_S, sums)
                 if is_early:
                     node.metered_since_s = row.started_s
-            elif is_early and row.kind in USAGE_KINDS:
+            elif is_early and row.kind == JOB:
                 if node.unmetered_since_s is None or row.started_s < node.unmetered_since_s:
                     node.unmetered_since_s = row.started_s
                 node.unmetered_until_s = max(node.unmetered_until_s or 0, (row.ended_s // DAY_S + 1) * DAY_S)

@@ -18,7 +18,6 @@ from earpy.store.paging import time_range
 from earpy.store.runs import PERIOD_BASE
 from earpy.store.schema import (
     AMOUNTS,
-    COUNTED_KINDS,
     DAY_S,
     ENERGIES,
     HOUR_S,
@@ -33,7 +32,7 @@ from earpy.store.schema import (
 from earpy.store.values import label
 
 JOB_COLUMNS = {"user": "user_name", "account": "account", "group": "group_name", "tag": "tag"}
-IS_COUNTED = entries.c.kind.in_([kind.value for kind in COUNTED_KINDS])
+IS_JOB = entries.c.kind == Kind.JOB.value
 IS_SAVING = and_(entries.c.kind == Kind.APPLICATION.value, entries.c.joules.is_not(None))
 Columns = Mapping[str, ColumnElement[Any]]
 
@@ -75,7 +74,7 @@ class Report:
                 self.add_jobs(["saved_j"])
         elif named & {"node", "island"}:
             source = entries.join(runs, runs.c.number == entries.c.run)
-            self.add_entries(source, IS_COUNTED, self.since_s, self.until_s)
+            self.add_entries(source, IS_JOB, self.since_s, self.until_s)
             self.add_savings(source)
         else:
             self.add_jobs(AMOUNTS)
@@ -120,15 +119,16 @@ class Report:
                 is_named = and_(entries.c.run.in_(numbers), runs.c.number.in_(numbers))
                 source = entries.join(runs, and_(runs.c.number == entries.c.run, is_named))
                 if "node_s" in names:
-                    self.add_entries(source, IS_COUNTED, self.since_s, self.until_s)
+                    self.add_entries(source, IS_JOB, self.since_s, self.until_s)
                 self.add_savings(source)
 
     def add_energy(self, statement: Select[Any], table: Table, node_s: Any, share: Any) -> None:
-        amounts = (node_s, table.c.covered_s, table.c.idle_j, table.c.joules)
+        parts = [name for name in ("covered_s", "idle_j", "apportioned_j") if name in table.c]
+        amounts = (node_s, table.c.joules, *(table.c[name] for name in parts))
         statement = statement.add_columns(*(func.sum(amount * share, type_=Double) for amount in amounts))
         columns = {**job_columns(runs), "node": table.c.node, "island": table.c.island}
         for *values, quality, key in self.grouped(statement, columns, table.c.quality):
-            self.note(key, ("node_s", "covered_s", "idle_j", ENERGIES[quality or 0]), values)
+            self.note(key, ("node_s", ENERGIES[quality or 0], *parts), values)
 
     def add_entries(self, source: Any, condition: ColumnElement[bool], since_s: Any, until_s: Any) -> None:
         started_s, ended_s = entries.c.started_s, entries.c.ended_s
@@ -178,7 +178,7 @@ class Report:
         )
         if last_s := self.connection.scalar(select(func.max(nodes.c.unmetered_until_s)).where(is_unmetered)):
             source = entries.join(nodes, and_(nodes.c.name == entries.c.node, is_unmetered))
-            self.add_entries(source, and_(IS_COUNTED, entries.c.ended_s <= last_s), self.since_s, until_s)
+            self.add_entries(source, and_(IS_JOB, entries.c.ended_s <= last_s), self.since_s, until_s)
 
 
 def to_row(key: str | None, sums: dict[str, float]) -> ReportRow:
@@ -189,6 +189,7 @@ def to_row(key: str | None, sums: dict[str, float]) -> ReportRow:
         key=key,
         total_j=sum(energies.values()) if energies else None,
         idle_j=sums.get("idle_j"),
+        apportioned_j=sums.get("apportioned_j", 0.0),
         saved_j=sums.get("saved_j"),
         node_s=sums.get("node_s", 0.0),
         covered_s=sums.get("covered_s", 0.0),

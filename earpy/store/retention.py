@@ -16,7 +16,7 @@ from earpy.store.listings import is_named, wanted_steps
 from earpy.store.meters import NodeRow, save_nodes
 from earpy.store.paging import fetch, in_order
 from earpy.store.runs import Draft
-from earpy.store.schema import POWER_KINDS, Kind, entries, nodes, runs
+from earpy.store.schema import COUNTED_KINDS, POWER_KINDS, Kind, entries, nodes, runs
 from earpy.store.totals import recount, save_runs
 
 ROWS_PER_TURN = 5000
@@ -108,7 +108,7 @@ def delete_some(connection: Connection, doomed: Any) -> int:
 
     has_entries = select(entries.c.run).where(entries.c.run == runs.c.number).limit(1).scalar_subquery().is_not(None)
     touched = {row.run for row in rows if row.run is not None}
-    counted = {row.run for row in rows if row.kind <= Kind.APPLICATION}
+    counted = {row.run for row in rows if row.kind in COUNTED_KINDS}
     emptied = [
         *map(Draft.load, bulk.select_among(connection, select(runs).where(~has_entries), runs.c.number, touched))
     ]

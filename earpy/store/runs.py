@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from earpy.core.entries import AnyEntry, Application, NodeUsage, Run
 from earpy.store.entry_rows import APPLICATION, JOB, EntryRow, to_json
-from earpy.store.schema import AMOUNTS, COUNTED_KINDS, DAY_S, ENERGIES
+from earpy.store.schema import AMOUNTS, DAY_S, ENERGIES
 from earpy.store.values import label, mark, moment, optional_label, plus
 
 FACTS = ("alias", "user", "group", "account", "name", "partition")
@@ -54,18 +54,20 @@ class RunRow(msgspec.Struct, gc=False):
     estimated_j: float | None = None
     simulated_j: float | None = None
     unlabelled_j: float | None = None
+    apportioned_j: float | None = None
     saved_j: float | None = None
     marks: str = ""
     body: str = ""
 
     def count(self, entry: Any) -> None:
         """Adds an EntryRow, or a row of the table, to the totals."""
-        if entry.kind in COUNTED_KINDS:
+        if entry.kind == JOB:
             self.node_s = (self.node_s or 0.0) + (entry.ended_s - entry.started_s)
             self.covered_s = (self.covered_s or 0.0) + entry.covered_s
             if entry.joules is not None:
                 name = ENERGIES[entry.quality]
                 setattr(self, name, (getattr(self, name) or 0.0) + entry.joules)
+                self.apportioned_j = plus(self.apportioned_j, entry.apportioned_j)
         elif entry.kind == APPLICATION:
             self.saved_j = plus(self.saved_j, entry.joules)
 
@@ -106,7 +108,7 @@ class Draft:
                 self.marks.add(mark("name", entry.step_name))
             if entry.energy_tag is not None:
                 self.marks.add(mark("tag", entry.energy_tag))
-                if entry_row.kind == JOB or self.run.scheduler == "ear":
+                if entry_row.kind == JOB:
                     self._take_tag(label(entry.energy_tag))
         elif isinstance(entry, Application) and entry.name is not None:
             self.marks.add(mark("name", entry.name))

@@ -21,23 +21,22 @@ ROW_NUMBER = BigInteger().with_variant(Integer(), "sqlite")  # only INTEGER make
 
 class Kind(IntEnum):
     JOB = 1
-    COUNTED_STEP = 2  # an imported step that stands in for its job
-    STEP = 3
-    APPLICATION = 4
-    LOOP = 5
-    CHOICE = 6
-    EVENT = 7
-    POWER = 8
-    LONG_POWER = 9  # over an hour. Kept apart, so that the periods round a moment are found by their ends
+    STEP = 2
+    APPLICATION = 3
+    LOOP = 4
+    CHOICE = 5
+    EVENT = 6
+    POWER = 7
+    LONG_POWER = 8  # over an hour. Kept apart, so that the periods round a moment are found by their ends
 
 
-COUNTED_KINDS = (Kind.JOB, Kind.COUNTED_STEP)
-USAGE_KINDS = (*COUNTED_KINDS, Kind.STEP)
+COUNTED_KINDS = (Kind.JOB.value, Kind.APPLICATION.value)  # in a run's totals
+USAGE_KINDS = (Kind.JOB, Kind.STEP)
 POWER_KINDS = (Kind.POWER, Kind.LONG_POWER)
 
 QUALITIES = ("measured", "estimated", "simulated", "unlabelled")  # an entry's `quality` is a position here
 ENERGIES = tuple(f"{quality}_j" for quality in QUALITIES)
-AMOUNTS = ("node_s", "covered_s", *ENERGIES, "saved_j")
+AMOUNTS = ("node_s", "covered_s", *ENERGIES, "apportioned_j", "saved_j")
 OWNERSHIP = ("owner", "user_name", "account", "group_name", "tag")
 
 metadata = MetaData()
@@ -79,7 +78,7 @@ entries = table(
     *optional(BigInteger, "run"),
     *optional(LABEL, "step"),
     *required(Double, "started_s", "ended_s"),
-    *optional(Double, "joules", "idle_j", "covered_s"),  # an application's joules are those that it saved
+    *optional(Double, "joules", "idle_j", "apportioned_j", "covered_s"),  # an application's joules are its saving
     *optional(SmallInteger, "quality"),
     *optional(LABEL, "island"),
     *required(LONG_TEXT, "body"),

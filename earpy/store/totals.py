@@ -1,25 +1,20 @@
 """Writes runs, and keeps the sums over them in step: each change takes the old row out and puts the new one in."""
 
-import bisect
-from collections import defaultdict
 from collections.abc import Collection, Iterable
 from operator import attrgetter
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select
 
 from earpy.store import bulk
 from earpy.store.runs import Draft, RunRow
-from earpy.store.schema import AMOUNTS, OWNERSHIP, USAGE_KINDS, Kind, entries, runs, totals
+from earpy.store.schema import AMOUNTS, COUNTED_KINDS, OWNERSHIP, entries, runs, totals
 from earpy.store.values import digest
 
 amounts_of, ownership_of = attrgetter(*AMOUNTS), attrgetter(*OWNERSHIP)
 NOTHING = (None,) * len(AMOUNTS)
 TotalRow = msgspec.defstruct("TotalRow", [str(column.name) for column in totals.columns], gc=False)
-COUNTED_COLUMNS = entries.c[
-    "number", "run", "node", "id", "kind", "started_s", "ended_s", "joules", "covered_s", "quality"
-]
 DELETE_EMPTY = delete(totals).where(
     totals.c.period == bindparam("its_period"), totals.c.digest == bindparam("its_digest"), totals.c.runs == 0
 )
@@ -59,60 +54,11 @@ def total_digest(key: tuple[Any, ...]) -> int:
 
 def recount(connection: Connection, drafts: Collection[Draft]) -> None:
     """Takes the runs' totals afresh from their stored entries."""
-    found = defaultdict(list)
-    statement = select(*COUNTED_COLUMNS).where(entries.c.kind <= Kind.APPLICATION.value)
-    for entry in bulk.select_among(connection, statement, entries.c.run, [draft.row.number for draft in drafts]):
-        found[entry.run].append(Counted(*entry))
-    changed: dict[int, list[int]] = defaultdict(list)
-    for draft in drafts:
-        its_entries = found[draft.row.number]
-        if draft.run.scheduler == "ear":
-            for entry in choose_steps(its_entries):
-                changed[entry.kind].append(entry.number)
+    rows = {draft.row.number: draft.row for draft in drafts}
+    for row in rows.values():
         for name in AMOUNTS:
-            setattr(draft.row, name, None)
-        for entry in its_entries:
-            draft.row.count(entry)
-    for kind, numbers in changed.items():
-        for chunk in bulk.chunks(numbers):
-            connection.execute(update(entries).where(entries.c.number.in_(chunk)).values(kind=kind))
-
-
-Counted: Any = msgspec.defstruct("Counted", [str(column.name) for column in COUNTED_COLUMNS], gc=False)
-
-
-def choose_steps(run_entries: list[Any]) -> list[Any]:
-    """EAR records steps alone, and they overlap. Marks those that stand for the job, and returns what it changed.
-
-    On each node the longest go first, and one that lies mostly inside those does not count.
-    """
-    by_node = defaultdict(list)
-    for entry in run_entries:
-        if entry.kind in USAGE_KINDS:
-            by_node[entry.node].append(entry)
-    changed = []
-    for usages in by_node.values():
-        has_whole_job = any(usage.kind == Kind.JOB for usage in usages)
-        counted: list[tuple[float, float]] = []
-        usages.sort(key=lambda usage: (usage.joules is None, usage.started_s - usage.ended_s, usage.id))
-        for usage in usages:
-            if usage.kind == Kind.JOB:
-                continue
-            counts = not has_whole_job and claim(counted, usage.started_s, usage.ended_s)
-            if usage.kind != (kind := Kind.COUNTED_STEP.value if counts else Kind.STEP.value):
-                usage.kind = kind
-                changed.append(usage)
-    return changed
-
-
-def claim(spans: list[tuple[float, float]], started_s: float, ended_s: float) -> bool:
-    """Adds the span to the sorted ones, unless most of it is taken. None is shorter, so only neighbours overlap it."""
-    place = bisect.bisect(spans, (started_s, ended_s))
-    neighbours = spans[max(place - 1, 0) : place + 1]
-    taken_s = sum(max(min(end_s, ended_s) - max(start_s, started_s), 0) for start_s, end_s in neighbours)
-    if taken_s > (ended_s - started_s) / 2 or any(
-        start_s < started_s <= ended_s < end_s for start_s, end_s in neighbours
-    ):
-        return False
-    spans.insert(place, (started_s, ended_s))
-    return True
+            setattr(row, name, None)
+    counted = entries.c["run", "kind", "started_s", "ended_s", "joules", "apportioned_j", "covered_s", "quality"]
+    statement = select(*counted).where(entries.c.kind.in_(COUNTED_KINDS))
+    for entry in bulk.select_among(connection, statement, entries.c.run, rows):
+        rows[entry.run].count(entry)

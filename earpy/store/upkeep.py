@@ -5,11 +5,11 @@ from sqlalchemy import Connection, func, select, text
 
 from earpy.store.connections import Database, describe
 from earpy.store.migrating import stored_version
-from earpy.store.schema import COUNTED_KINDS, POWER_KINDS, SCHEMA_VERSION, Kind, entries, metadata, runs
+from earpy.store.schema import POWER_KINDS, SCHEMA_VERSION, Kind, entries, metadata, runs
 
 STATUS_VERSION = 1
 CONTENTS = {
-    "job_records": COUNTED_KINDS,
+    "job_records": (Kind.JOB,),
     "step_records": (Kind.STEP,),
     "applications": (Kind.APPLICATION,),
     "loops": (Kind.LOOP,),

@@ -197,23 +197,6 @@ def test_no_number_harms_a_batch_or_anothers_report(shared_store, floats, intege
     assert all(msgspec.json.decode(msgspec.json.encode(row), type=type(row)) == row for row in rows)
 
 
-def test_imported_steps_stand_in_for_their_job_whatever_comes_first(store):
-    job = imported()
-    batch = [
-        usage(job, 1000.0, 0, 1000, step="batch", quality=None),
-        usage(job, 400.0, 10, 410, step="0", quality=None),
-        usage(job, 300.0, 10, 411, step="0", quality=None, node="n2"),
-        usage(job, 200.0, 410, 900, step="1", quality=None, node="n2"),
-    ]
-    for order in (batch, batch[::-1]):
-        empty(store)
-        assert [store.add([entry]) for entry in order + order] == [1] * 4 + [0] * 4
-        assert (joules(store), joules(store, "node")) == ({"ann": 1500}, {"n1": 1000, "n2": 500})
-    assert report(store)["ann"].joules_by_quality == {}
-    store.add([usage(job, 600.0, 0, 1000, node="n2")])
-    assert joules(store) == {"ann": 1600}
-
-
 def test_imported_jobs_of_different_users_stay_apart(store):
     store.add([loop(imported(user=None)), usage(imported()), usage(imported(user="bob"))])
     assert [len(jobs(store, viewer=viewer)) for viewer in (ANN, BOB, ADMIN)] == [1, 1, 2]

@@ -81,9 +81,9 @@ def test_cleaning_only_counts_until_told_to_run(store, db):
 def test_cleaning_named_jobs_and_steps(store, db):
     job, history = run("1"), imported("3", user="bob")
     store.add([usage(job), usage(job, step="0"), program(job, 5.0), usage(job, step="1"), usage(run("2"))])
-    store.add([usage(history, 50.0, step="batch"), usage(history, 20.0, 10, 50, step="0")])
+    store.add([usage(history, 20.0), usage(history, step="batch")])
     assert db("clean-jobs -j 1.0,2 -j 3.sb -r --json")["entries"] == 4
-    assert [[entry.step for entry in record.usages] for record in jobs(store)] == [["0"], [None, "1"]]
+    assert [[entry.step for entry in record.usages] for record in jobs(store)] == [[None], [None, "1"]]
     assert (joules(store), report(store)["ann"].saved_j) == ({"ann": 100, "bob": 20}, None)
     assert "with -d or -j" in db("clean-jobs -r", status=2)
     assert "JOB.STEP" in db("clean-jobs -j 1. -r", status=2)

@@ -1,6 +1,8 @@
+import itertools
 import random
 from collections import Counter
 
+from msgspec.structs import replace
 from pytest import approx
 
 from earpy.core.entries import Application, Energy, NodePower, NodeUsage
@@ -41,6 +43,17 @@ def test_unknown_is_not_zero_and_qualities_stay_apart(store):
     ]
 
 
+def test_shares_of_a_node_are_marked_and_add_up_to_its_meter(store):
+    for who, total_j in ((ANN, 10e3), (BOB, 30e3)):
+        share = Energy(total_j=total_j, covered_s=100.0, quality="measured", is_apportioned=True)
+        store.add([replace(usage(run(who=who), step=step), energy=share) for step in (None, "batch")])
+    store.add([power(40e3, 0, 100, jobs_j=40e3), usage(run("43", 200), 5.0)])
+    assert [(row.total_j, row.apportioned_j) for row in report(store).values()] == [(10_005, 10e3), (30e3, 30e3)]
+    assert report(store, since=75)["bob"].apportioned_j == 7500
+    [meter] = report(store, "node").values()
+    assert (meter.total_j, meter.idle_j) == (40e3, 0)
+
+
 def test_meters_include_idle_time_and_jobs_fill_in_before_them(store):
     store.add([usage(imported(at=-DAY), 70.0), usage(imported("8", -DAY), 5.0, node="retired")])
     store.add([usage(run(), 400.0), program(run(), 30.0), power(1000.0, 0, 200, jobs_j=400.0)])
@@ -58,7 +71,7 @@ def made_up_history(chance):
     history = []
     for node in range(3):
         edges = sorted({-1, 12 * DAY, *(moment() for _ in range(200))})
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in itertools.pairwise(edges):
             history.append(power(chance.uniform(0, 1e6), start, end, f"n{node}", island=node % 2))
     for job in range(120):
         start = moment()

@@ -20,7 +20,8 @@ TYPES: dict[str, Any] = {
 }
 OWNERSHIP = "owner:label? user_name:label? account:label? group_name:label? tag:label?"
 AMOUNTS = (
-    "node_s:real? covered_s:real? measured_j:real? estimated_j:real? simulated_j:real? unlabelled_j:real? saved_j:real?"
+    "node_s:real? covered_s:real? measured_j:real? estimated_j:real? simulated_j:real? unlabelled_j:real? "
+    "apportioned_j:real? saved_j:real?"
 )
 # The key, then the other columns. Those with a question mark may be NULL.
 TABLES = {
@@ -28,7 +29,7 @@ TABLES = {
     "entries": (
         "number:row",
         "node:label id:big kind:small run:big? step:label? started_s:real ended_s:real joules:real? idle_j:real? "
-        "covered_s:real? quality:small? island:label? body:text",
+        "apportioned_j:real? covered_s:real? quality:small? island:label? body:text",
     ),
     "runs": (
         "number:row",
