@@ -29,7 +29,8 @@ def main(name: str, started_s: str, first_application: str, group: str, node: st
     place, text = f"job {step.job}, step {step.step}, on {node or short_name(None)}", ""
     try:
         config, notes = load_users_config(Path(config_path) if config_path else None)
-        if results := attendant.attend(config, request.options, notes + request.notes):
+        is_reported = recalls or request.outputs != Outputs()
+        if results := attendant.attend(config, request.options, notes + request.notes, is_reported=is_reported):
             text = summarise_part(deliver(results, request.outputs), place)
     except Exception as error:
         attendant.wait_for_the_end()

@@ -46,8 +46,8 @@ class Attendant:
         self._stopper: socket.socket | None = None
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the scheduler may have left it ignored
 
-    def attend(self, config: Config, options: Options, notes: list[str]) -> Results | None:
-        """Until the step ends. None for a script that only waited for what had a runtime of its own."""
+    def attend(self, config: Config, options: Options, notes: list[str], *, is_reported: bool) -> Results | None:
+        """Until the step ends. A script that only waited for what had a runtime of its own has no results."""
         step, name = self._step, self._step.name
         share = Share(
             account_id=f"{name.scheduler}-{name.job}"[:64],
@@ -65,9 +65,15 @@ class Attendant:
         with job_workspace(job, options) as folder:
             keeper, started_s = Keeper(job, folder, self._ranks), job.monotonic_origin_s()
             keeper.expect(StepTasks(step.parent_pid), started_s)
+            if self._has_ended():
+                keeper.energy.give_up()
+                notes = [*notes, "The step ended before the runtime was up, so only the accounts have its energy."]
             while not self._has_ended():
                 keeper.attend()
                 wait_readable([RANKS, STOP], keeper.wait_s())
+            if not is_reported:  # the step's end waits for us
+                keeper.finish(is_reported=False)
+                return None
             results = conclude(keeper, options, [], 0, time.monotonic() - started_s, notes)
             return None if keeper.has_handed_over and not folder.count_programs() else results
 

@@ -39,6 +39,10 @@ class EnergyAccount:
                 readings.append(reply.reading)
         return readings if self._is_apportioned else [*readings, self._meter.read()]
 
+    def give_up(self) -> None:
+        """What was to be measured is over, so the next sample adds nothing."""
+        self._last = {}
+
     def sample_to_the_end(self) -> EnergyTotals:
         """The daemon may give a reading that is a moment old, which would leave out the job's last work."""
         end_s = time.monotonic()

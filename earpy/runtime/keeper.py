@@ -144,7 +144,8 @@ class Keeper:
         self._notes += self._step.notes()
         self._step, self._step_name, self._step_has_helper = Step(), None, False
 
-    def finish(self) -> list[StepRecord]:
+    def finish(self, *, is_reported: bool = True) -> list[StepRecord]:
+        """Without a report to make, what an engine has told the accounts is not counted again."""
         self._receive()
         self._settle_grant()
         if self._plain_lifeline is not None and not (self._step or self.has_handed_over):
@@ -157,7 +158,7 @@ class Keeper:
         if self._step:
             self._step.running_pid()  # notes when killed ranks went
         self._end_helpers()
-        if self._step:
+        if self._step and (is_reported or not self._step_has_helper):
             self._close_step()
         if self._notes:
             self.folder.write_failure(" ".join(dict.fromkeys(self._notes)))

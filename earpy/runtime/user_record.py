@@ -22,7 +22,7 @@ def user_record(job: Job, folder: JobFolder, report: Report) -> JobRecord:
     step, account = name.step or "0", os.environ.get("SLURM_JOB_ACCOUNT")
     run = Run(
         scheduler=name.scheduler,
-        id=name.job,
+        id=report.account_id or name.job,
         uid=os.geteuid(),
         started_s=int(job.started_at_s),
         is_start_guessed=name.scheduler != "earpy" or job.share is not None,
