@@ -30,6 +30,8 @@ class SomeAreKnown(Exception):
 
 
 def take_turn(connection: Connection) -> Row[Any]:
+    if connection.dialect.name == "postgresql":  # until a young table has been analysed, it would be read whole
+        connection.exec_driver_sql("SET LOCAL enable_seqscan = off")
     row = connection.execute(select(state).with_for_update()).one()
     if (version := connection.scalar(STORED_VERSION)) != SCHEMA_VERSION:
         raise StoreUnavailable(f"The accounts have moved on to schema {version}. Upgrade this earpy too.")

@@ -17,7 +17,7 @@ def sqlite_path(accounting: Accounting) -> Path | None:
         url = accounting.database_url.reveal()
         if not url.startswith("sqlite:"):
             return None
-        if not url.startswith(SQLITE_PREFIX):
+        if not url.startswith(SQLITE_PREFIX) or "/" not in url.removeprefix(SQLITE_PREFIX) or "?" in url:
             raise EarpyError("DBUrl must name SQLite's file in full, as in sqlite:////var/lib/earpy/accounts.db")
         # Services and commands have different working folders, so three slashes mean the same as four.
         return Path("/", unquote(url.removeprefix(SQLITE_PREFIX)))

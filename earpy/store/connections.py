@@ -1,6 +1,7 @@
 """Engines, transactions and their failures, alike on SQLite, PostgreSQL and MariaDB."""
 
 import importlib.util
+import inspect
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -74,7 +75,7 @@ def database_url(accounting: Accounting) -> URL:
             url = make_url(accounting.database_url.reveal())
         except (exc.ArgumentError, ValueError):
             url = URL.create("")
-        if url.get_backend_name() not in BACKENDS or "@" in f"{url.host}{url.database}":
+        if url.get_backend_name() not in BACKENDS or "@" in f"{url.host}{url.database}" or (url.port or 0) > 65535:
             raise EarpyError(
                 "DBUrl must be like postgresql://USER:PASSWORD@HOST/NAME, mariadb://USER:PASSWORD@HOST/NAME or "
                 "sqlite:////PATH, with %40 for an @ in the password"
@@ -93,6 +94,10 @@ def database_url(accounting: Accounting) -> URL:
     url = url.set(drivername=DRIVERS[extra])
     if importlib.util.find_spec(url.get_driver_name()) is None:
         raise EarpyError(f"Accounts on this server need an extra: pip install 'earpy[{extra}]'")
+    if extra == "mariadb":  # psycopg names a wrong option itself
+        known = inspect.signature(importlib.import_module("pymysql").connect).parameters
+        if unknown := sorted(set(url.query) - set(known)):
+            raise EarpyError(f"DBUrl must not have the option {unknown[0]}, which PyMySQL does not know")
     return url
 
 
@@ -185,7 +190,7 @@ class Database:
             is_denied = error_code(error) in DENIALS or any(text in str(error.orig) for text in LOGIN_DENIALS)
             advice = ". `earpy db create` shows what the account needs" if is_denied else ""
             raise StoreUnavailable(self._message("cannot be used", error.orig) + advice) from None
-        except (exc.TimeoutError, OSError) as error:
+        except (exc.TimeoutError, exc.NoResultFound, OSError) as error:
             raise StoreUnavailable(self._message("cannot be used", error)) from None
 
     def _message(self, what: str, cause: object) -> str:

@@ -10,14 +10,33 @@ from earpy.store import bulk
 from earpy.store.entry_rows import JOB, EntryRow
 from earpy.store.schema import DAY_S, HOUR_S, POWER_KINDS, USAGE_KINDS, meters, nodes, state
 
+Span = tuple[float, float]
+
+LEAST_GAP_S = 0.1
+MOST_SPANS = 200
+decode_spans = msgspec.json.Decoder(list[Span]).decode
+
 
 class NodeRow(msgspec.Struct, gc=False):
     name: str
     island: str | None = None
     metered_since_s: float | None = None
-    pruned_until_s: float | None = None  # power up to here is in the sums alone
+    pruned_until_s: float | None = None
     unmetered_since_s: float | None = None  # these two bound the jobs that ran before the meter did
     unmetered_until_s: float | None = None
+    pruned_spans: str | None = None  # as JSON, the times whose power is in the sums alone
+
+    def note_pruned(self, periods: Iterable[Span]) -> None:
+        """Periods follow each other without a gap, so they make one span for each run of the daemon."""
+        spans: list[Span] = []
+        for started_s, ended_s in sorted([*decode_spans(self.pruned_spans or "[]"), *periods]):
+            if spans and started_s <= spans[-1][1] + LEAST_GAP_S:
+                spans[-1] = (spans[-1][0], max(spans[-1][1], ended_s))
+            else:
+                spans.append((started_s, ended_s))
+        if len(spans) > MOST_SPANS:
+            spans = [(spans[0][0], spans[-MOST_SPANS][1]), *spans[1 - MOST_SPANS :]]
+        self.pruned_until_s, self.pruned_spans = spans[-1][1], msgspec.json.encode(spans).decode()
 
 
 class MeterRow(msgspec.Struct, gc=False):
@@ -63,8 +82,11 @@ class Nodes:
         self.nodes = {name: NodeRow(*self.stored.get(name, (name,))) for name in names}
 
     def was_pruned(self, row: EntryRow) -> bool:
-        """A node sends its periods in order, so one that is no later than a pruned one has been counted."""
-        return row.kind in POWER_KINDS and row.ended_s <= (self.nodes[row.node].pruned_until_s or -1)
+        """Such a period is still in the sums, though its id is gone."""
+        if row.kind not in POWER_KINDS or row.ended_s > ((node := self.nodes[row.node]).pruned_until_s or -1):
+            return False
+        spans = decode_spans(node.pruned_spans or "[]")
+        return any(since_s <= row.started_s and row.ended_s <= until_s for since_s, until_s in spans)
 
     def take(self, rows: list[EntryRow]) -> None:
         sums: dict[tuple[Any, ...], MeterRow] = {}

@@ -86,7 +86,7 @@ def delete_all(
     order: Sequence[Any] = (),
     should_stop: Callable[[], bool] = lambda: False,
 ) -> int:
-    doomed = select(*entries.c["number", "kind", "run", "node", "ended_s"]).where(condition)
+    doomed = select(*entries.c["number", "kind", "run", "node", "started_s", "ended_s"]).where(condition)
     doomed = doomed.order_by(*order).limit(ROWS_PER_TURN)
     deleted = 0
     while not should_stop():
@@ -119,10 +119,10 @@ def delete_some(connection: Connection, doomed: Any) -> int:
 
 
 def note_pruned_power(connection: Connection, rows: list[Any]) -> None:
-    latest_s: dict[str, float] = defaultdict(float)
+    periods = defaultdict(list)
     for row in rows:
-        latest_s[row.node] = max(latest_s[row.node], row.ended_s)
-    changed = [NodeRow(*row) for row in bulk.select_among(connection, select(nodes), nodes.c.name, latest_s)]
+        periods[row.node].append((row.started_s, row.ended_s))
+    changed = [NodeRow(*row) for row in bulk.select_among(connection, select(nodes), nodes.c.name, periods)]
     for node in changed:
-        node.pruned_until_s = max(node.pruned_until_s or 0.0, latest_s[node.name])
+        node.note_pruned(periods[node.name])
     save_nodes(connection, changed)

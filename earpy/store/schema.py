@@ -119,6 +119,7 @@ nodes = table(
     key("name", LABEL),
     *optional(LABEL, "island"),
     *optional(Double, "metered_since_s", "pruned_until_s", "unmetered_since_s", "unmetered_until_s"),
+    *optional(LONG_TEXT, "pruned_spans"),
 )
 
 # The sums of node power for each hour and each day. They outlive the periods themselves.

@@ -47,15 +47,17 @@ def db(shared_url, tmp_path, monkeypatch):
 def test_pruning_keeps_jobs_and_the_meters_sums(store):
     job = run()
     old = [power(60.0 * (1 + minute // 30), 60 * minute, 60 * minute + 60) for minute in range(60)]
+    late = old.pop(45)
     recent, undated = power(1.0, NOW - 60, NOW), loop(imported(at=-T), at=-T)
     store.add([usage(job), loop(job), loop(job, NOW), undated, *old, recent])
     assert joules(store, "node", until=1800) == {"n1": approx(1800)}
     assert store.prune(0) == store.prune(30, should_stop=lambda: True) == 0
-    assert store.prune(30) == 61
+    assert store.prune(30) == 60
     assert [len(record.loops) for record in jobs(store, details=("loops",))] == [1, 1]
     assert list(store.answer(PowerQuery(), ADMIN)) == [recent]
-    assert store.add([*old, power(7.0, 0, 60, "long-offline")]) == 1
-    assert (joules(store), joules(store, "node")) == ({"ann": 100}, {"n1": 5401, "long-offline": 7})
+    assert store.add([*old, late]) == store.prune(30) == 1
+    assert store.add([*old, late]) == 0
+    assert (joules(store), joules(store, "node")) == ({"ann": 100}, {"n1": 5401})
     assert joules(store, "node", until=1800)["n1"] == approx(2700)
 
 

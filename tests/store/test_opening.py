@@ -144,7 +144,10 @@ def test_create_makes_the_database_and_account_of_ear_conf(engine, tmp_path):
         "oracle://me:{0}@127.0.0.1/x",
         "mariadb://me:a@{0}@127.0.0.1/x",
         "mariadb://me:{0}/x",
+        "mariadb://me:{0}@127.0.0.1/x?sslmode=require",
+        "mariadb://127.0.0.1:99999",
         "sqlite://",
+        "sqlite:///:memory:",
     ],
 )
 def test_a_bad_url_is_refused_without_quoting_it(url):

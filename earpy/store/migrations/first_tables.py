@@ -39,7 +39,8 @@ TABLES = {
     "totals": ("period:big digest:big", f"{OWNERSHIP} runs:big {AMOUNTS}"),
     "nodes": (
         "name:label",
-        "island:label? metered_since_s:real? pruned_until_s:real? unmetered_since_s:real? unmetered_until_s:real?",
+        "island:label? metered_since_s:real? pruned_until_s:real? unmetered_since_s:real? unmetered_until_s:real? "
+        "pruned_spans:text?",
     ),
     "meters": (
         "length_s:int started_s:big node:label island:label quality:small",
