@@ -19,6 +19,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -192,6 +193,7 @@ static int detach(const struct attendant *attendant)
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t between = bare_fork(0);
     if (between == 0) {
+        prctl(PR_SET_DUMPABLE, 0); /* our memory is a copy of the scheduler's, which the user may not read */
         pid_t waiter = bare_fork(SIGCHLD);
         if (waiter == 0)
             wait_and_start_python(attendant);

@@ -2,18 +2,17 @@
 
 import errno
 import os
-import socket
-import time
 import zlib
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from earpy.config.model import Config
-from earpy.hardware.processes import allow_many_descriptors, read_process_file
-from earpy.runtime.child import Child, become
+from earpy.hardware.processes import read_process_file
+from earpy.runtime.child import become
 from earpy.runtime.description import Options, describe_run, job_workspace
 from earpy.runtime.environment import LAUNCHERS, original_environment, with_runtime
 from earpy.runtime.job import Share, listen_as_launcher, node_name
@@ -27,7 +26,6 @@ MPI_RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RAN
 TASK_VARIABLES = (*MPI_RANK_VARIABLES, "SLURM_PROCID", "SLURM_STEP_ID", "FLUX_TASK_RANK")
 TASK_COUNT_VARIABLES = ("SLURM_STEP_NUM_TASKS", "FLUX_JOB_SIZE")
 LAUNCH_VARIABLES = ("PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID", "SLURM_JOB_ID", "SLURM_STEP_ID")
-LATE_RANKS_S = 1.0  # for those that are still in MPI when ours has ended
 
 
 class Launch(NamedTuple):
@@ -68,44 +66,16 @@ def run_rank(
         listener = listen_as_launcher(name)
     except OSError as error:
         become(command, environment if error.errno == errno.EADDRINUSE else original_environment())
+    from earpy.runtime import launcher  # NumPy, which the other ranks do without
+    from earpy.runtime.keeper import Keeper
+
     share = Share(
-        account_id=launch.id or f"{name}-{zlib.crc32(node_name().encode()):08x}",
+        account_id=launch.id or f"{name}-{zlib.crc32(os.fsencode(node_name())):08x}",
         schedule_id=launch.id or "erun",
         spans_nodes=spans_nodes,
     )
-    return lead_node(command, environment, listener, launch, share, config, options, notes)
-
-
-def lead_node(
-    command: list[str],
-    environment: dict[str, str],
-    listener: socket.socket,
-    launch: Launch,
-    share: Share,
-    config: Config,
-    options: Options,
-    notes: list[str],
-) -> "tuple[int, Results | str]":
-    from earpy.runtime.keeper import Keeper  # NumPy, which the other ranks do without
-    from earpy.runtime.launcher import accompany
-    from earpy.runtime.results import conclude
-    from earpy.runtime.subjects import wait_readable
-
     job = describe_run(command, config, options)
     job = replace(job, share=share, run=job.run and replace(job.run, is_start_guessed=True))
     with job_workspace(job, options) as folder:
-        keeper, started_s = Keeper(job, folder, listener), time.monotonic()
-        child = Child(command, environment)
-        try:
-            allow_many_descriptors()
-            keeper.expect(Tasks(launch.parent_pid, child.pid), started_s)
-            status = accompany(child, keeper)
-            # mpirun must see a rank fail, or leave others waiting in MPI, or it would never end them.
-            patience_s = time.monotonic() + LATE_RANKS_S
-            while status == 0 and keeper.has_ranks_to_wait_for(also_in_mpi=time.monotonic() < patience_s):
-                keeper.attend()
-                wait_readable([listener.fileno()], 0.01)
-            return status, conclude(keeper, options, command, status, time.monotonic() - started_s, notes)
-        except Exception as error:
-            listener.close()
-            return accompany(child, None), f"{type(error).__name__}: {error}"
+        start = launcher.Start(command, command, environment, partial(Tasks, launch.parent_pid))
+        return launcher.launch(Keeper(job, folder, listener), start, options, notes)

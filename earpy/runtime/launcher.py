@@ -1,6 +1,8 @@
 """`earpy run`: starts the job with the shim, stays beside it, and makes the report."""
 
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 from earpy.config.model import Config
 from earpy.hardware.processes import allow_many_descriptors
@@ -12,6 +14,15 @@ from earpy.runtime.results import Results, conclude
 from earpy.runtime.subjects import wait_readable
 from earpy.runtime.tasks import Command
 from earpy.runtime.workspace import shim_path
+
+LATE_RANKS_S = 1.0
+
+
+class Start(NamedTuple):
+    command: list[str]  # as the user gave it
+    arguments: list[str]
+    environment: dict[str, str]
+    watch: Callable[[int], Command] | None  # gives what to watch without MPI, from the child's pid
 
 
 def run_job(command: list[str], config: Config, options: Options, notes: list[str]) -> tuple[int, Results | str]:
@@ -29,17 +40,32 @@ def run_job(command: list[str], config: Config, options: Options, notes: list[st
                 job_command(command, shim),
             )
         keeper = Keeper(job, folder)
-        started_s = time.monotonic()
-        child = Child(arguments, environment)
-        try:
-            allow_many_descriptors()
-            if options.enabled or (keeper.grant.is_fixed and config.mode == "benchmarking"):
-                keeper.expect(Command(child.pid), time.monotonic())
-            status = accompany(child, keeper)
-            return status, conclude(keeper, options, command, status, time.monotonic() - started_s, notes)
-        except Exception as error:
-            keeper.listener.close()
-            return accompany(child, None), f"{type(error).__name__}: {error}"
+        is_watched = options.enabled or (keeper.grant.is_fixed and config.mode == "benchmarking")
+        return launch(keeper, Start(command, arguments, environment, Command if is_watched else None), options, notes)
+
+
+def launch(keeper: Keeper, start: Start, options: Options, notes: list[str]) -> tuple[int, Results | str]:
+    started_s = time.monotonic()
+    child = Child(start.arguments, start.environment)
+    try:
+        allow_many_descriptors()
+        if start.watch:
+            keeper.expect(start.watch(child.pid), time.monotonic())
+        status = accompany(child, keeper)
+        if status == 0 and keeper.job.share:
+            wait_for_other_ranks(keeper)
+        return status, conclude(keeper, options, start.command, status, time.monotonic() - started_s, notes)
+    except Exception as error:
+        keeper.listener.close()
+        return accompany(child, None), f"{type(error).__name__}: {error}"
+
+
+def wait_for_other_ranks(keeper: Keeper) -> None:
+    """Where our child was one rank. Those still in MPI may be waiting for it, until mpirun sees us go and ends them."""
+    patience_s = time.monotonic() + LATE_RANKS_S
+    while keeper.has_ranks_to_wait_for(also_in_mpi=time.monotonic() < patience_s):
+        keeper.attend()
+        wait_readable([keeper.listener.fileno()], 0.01)
 
 
 def accompany(child: Child, keeper: Keeper | None) -> int:

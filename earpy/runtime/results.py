@@ -3,11 +3,11 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from earpy.core.model_choice import ModelChoice
-from earpy.core.queries import JobRecord
 from earpy.core.recording import Recording
 from earpy.core.records import EngineRecord
 from earpy.core.report import Report
@@ -17,7 +17,9 @@ from earpy.runtime.keeper import Keeper
 from earpy.runtime.merge import Findings, make_report
 from earpy.runtime.recollection import remember
 from earpy.runtime.recorder import gather_recordings
-from earpy.runtime.user_record import user_record
+
+if TYPE_CHECKING:
+    from earpy.core.queries import JobRecord
 
 STRAGGLER_PATIENCE_S = 1.0
 
@@ -27,7 +29,7 @@ class Results:
     report: Report
     recording: Recording | None
     bars_plugins: bool
-    user_record: JobRecord | None
+    user_record: "JobRecord | None"
     has_first_rank: bool  # or no ranks at all
 
 
@@ -42,7 +44,11 @@ def conclude(
     if options.recollection_path and (has_first_rank or not job.share):
         report.notes.extend(remember_job(job, findings.records, options.recollection_path))
     recording = record_job(job, folder, report, keeper.grant.model) if job.is_recorded else None
-    own_record = user_record(job, folder, report) if options.has_user_db else None
+    own_record = None
+    if options.has_user_db:
+        from earpy.runtime.user_record import user_record
+
+        own_record = user_record(job, folder, report)
     return Results(report, recording, keeper.grant.bars_plugins, own_record, has_first_rank)
 
 
