@@ -157,7 +157,9 @@ def test_names_that_ear_did_not_escape(tmp_path, name):
         (lambda text: text.rstrip() + ";1;2;3\n", "line 2 has 26 fields"),
         (lambda text: text.replace(";300;", ";lots;"), "line 2: DC_NODE_POWER_W is 'lots'"),
         (lambda text: text.replace("n1;5;", "n1;\x1b1.2E+07;"), "line 2: '\\x1b1.2E+07' is no job id"),
-        (lambda text: text.replace("n1;", " ;"), "line 2 names no node"),
+        (lambda text: text.replace("n1;", " ;"), "line 2: '' is no node's name"),
+        (lambda text: text.replace("n1;", "Total;"), "line 2: 'Total' is no node's name"),
+        (lambda text: text.replace(f";{START_S};", f";{START_S}000;"), "not seconds since 1970"),
     ],
 )
 def test_a_bad_file_gets_a_message(tmp_path, change, message):

@@ -44,8 +44,8 @@ def print_nodes(powers: Iterable[NodePower]) -> int:
 
 
 def island_sums(powers: Iterable[NodePower], period_s: int) -> Iterator[tuple[int | None, Use]]:
-    """Of the nodes' periods that start in the same period of the clock."""
-    for _, together in itertools.groupby(powers, lambda power: power.started_s // period_s):
+    """Of the nodes' periods that end in the same period of the clock."""
+    for _, together in itertools.groupby(powers, lambda power: power.ended_s // period_s):
         islands = grouped(together, lambda power: power.island)
         for island in sorted(islands, key=lambda number: (number is None, number)):
             yield island, _use(islands[island])

@@ -36,6 +36,7 @@ def overall(rows: Sequence[ReportRow]) -> ReportRow:
         total_j=total([row.total_j for row in rows]),
         idle_j=total([row.idle_j for row in rows]),
         saved_j=total([row.saved_j for row in rows]),
+        apportioned_j=sum(row.apportioned_j for row in rows),
         node_s=sum(row.node_s for row in rows),
         covered_s=sum(row.covered_s for row in rows),
         joules_by_quality={quality: joules for quality, joules in qualities.items() if joules is not None},
@@ -60,6 +61,7 @@ def _marks(row: ReportRow) -> list[str]:
     parts: dict[str, float | None] = {
         "simulated": row.joules_by_quality.get("simulated"),
         "estimated": row.joules_by_quality.get("estimated"),
+        "apportioned": row.apportioned_j,
         "from EAR": _unlabelled_j(row),
     }
     shares = {word: share for word, part_j in parts.items() if (share := ratio(part_j, row.total_j))}
@@ -87,6 +89,7 @@ def row_fields(row: ReportRow, tariff: Tariff) -> dict[str, Any]:
         "coverage": _coverage(row),
         "quality": first(quality for quality in WEAKEST_FIRST if quality in row.joules_by_quality),
         "joules_by_quality": row.joules_by_quality,
+        "apportioned_j": row.apportioned_j,
         "unlabelled_j": _unlabelled_j(row),
     }
 

@@ -21,6 +21,7 @@ NO_NUMBERS = UNKNOWN | {"---", "-nan", "inf", "-inf"}
 GPU_COLUMN = re.compile(r"GPU(\d{1,2})_(.+)")
 MISLABELLED, AS_WRITTEN = ["IO_MBS", "PERC_MPI", "MEM_GBS"], ["MEM_GBS", "IO_MBS", "PERC_MPI"]
 SAMPLED_LINES = 200
+LATEST_S = 2**32
 UNDERSTOOD = {
     *(*layout.JOB, *layout.SIGNATURE, *layout.DAEMON, *layout.OWN, *layout.LOOP, *layout.OWN_LOOP, "ITERATIONS"),
     *("JOB_STEP", "NODES", "ENERGY_J", "GFLOPS_W", "G_POW_T_U", "G_FREQ", "G_UTIL_G_MEM"),
@@ -78,7 +79,7 @@ def header_of(line: str) -> Header | None:
         names=names,
         least_cells=len(names) - len(list(optional)),
         gpus=[f"GPU{number}_" for number in sorted({card[1] for card in cards}, key=int)],
-        counters=[name for name in names if name and name not in understood],
+        counters=sorted(name for name in names if name and name not in understood),
         is_own="EARPY_VERSION" in names,
         was_mislabelled=was_mislabelled,
     )
@@ -131,6 +132,14 @@ class Cells:
         """Of a column in which EAR writes 0 for unknown."""
         value = self.number(column, most=most)
         return value if self.header.is_own else value or None
+
+    def time_s(self, column: str) -> float | None:
+        value = self.number(column, -math.inf)
+        if value and not 0 < value < LATEST_S:
+            raise EarpyError(
+                f"line {self.line}: {column} is {self.raw[column][:40]!r}, which is not seconds since 1970"
+            )
+        return value
 
     def whole(self, column: str, most: float = 2**31 - 1) -> int | None:
         value = self.figure(column, most)

@@ -19,8 +19,9 @@ from earpy.formats.saved_table import read_text
 from earpy.formats.sums import WEAKEST_FIRST, product, scaled, total
 
 MOST_BYTES = 256 * 2**20  # of all the files of one command, which are read before anything is stored
-LATEST_S, LONGEST_S, MOST_W = 2**32, 50_000_000, 1e9
+LONGEST_S, MOST_W = 50_000_000, 1e9
 JOB_ID = re.compile(r"(\d{1,20})(?:\.0+)?")
+NODE_NAME = re.compile(r"(?!(total|sum|mean|average)$)\w[\w.-]{0,254}", re.ASCII | re.IGNORECASE)
 OWN_ID = re.compile(r"[\w+.-]{1,64}")
 STEP_NAMES = {number: name for name, number in layout.STEP_NUMBERS.items()}
 OLD_STEP_NAMES = STEP_NAMES | {0xFFFFFFFE: "batch", 0xFFFFFFFF: "extern"}  # Slurm's before 20.11
@@ -81,13 +82,15 @@ def _row(path: Path, cells: Cells, made_up_id: str | None) -> FileRow:
     node, node_count = cells.text("NODENAME"), cells.whole("NODES" if kind == "summary" else "EARPY_NODES", MOST_NODES)
     if kind == "summary" and not node_count:
         raise EarpyError(f"line {cells.line} needs a number of nodes from 1 to {MOST_NODES:,}")
-    if kind in ("applications", "loops") and not (node := short_name(node) if node else None):
-        raise EarpyError(f"line {cells.line} names no node")
+    if kind in ("applications", "loops"):
+        if not NODE_NAME.fullmatch(node or ""):
+            raise EarpyError(f"line {cells.line}: {(node or '')[:40]!r} is no node's name")
+        node = short_name(node)
     run = Run(
         scheduler="ear",
         id=made_up_id or _job_id(cells),
         uid=None,
-        started_s=cells.whole("EARPY_RUN_START_S", LATEST_S) or 0,
+        started_s=int(cells.time_s("EARPY_RUN_START_S") or 0),
         attempt=cells.whole("EARPY_ATTEMPT") or 0,
         alias=cells.text("EARPY_ALIAS"),
         user=cells.text("USERID"),
@@ -102,8 +105,8 @@ def _row(path: Path, cells: Cells, made_up_id: str | None) -> FileRow:
         row.loop = _loop(cells, row)
         row.started_s = row.ended_s = dated(row.loop.time_s)
         return row
-    row.started_s = dated(cells.number("EARPY_START_S", most=LATEST_S) or cells.number("JOB_START_TIME", most=LATEST_S))
-    row.ended_s = row.started_s and max(row.started_s, cells.number("JOB_END_TIME", most=LATEST_S) or 0)
+    row.started_s = dated(cells.time_s("EARPY_START_S") or cells.time_s("JOB_START_TIME"))
+    row.ended_s = row.started_s and max(row.started_s, cells.time_s("JOB_END_TIME") or 0)
     if kind != "job list":
         metrics = _summary_metrics(cells, row.node_count) if kind == "summary" else _metrics(cells)
         row.application = _application(cells, row, metrics)
@@ -183,10 +186,8 @@ def _application(cells: Cells, row: FileRow, metrics: Metrics) -> Application | 
     had_runtime = cells.number("EARL_ENABLED") if "EARL_ENABLED" in cells.raw else policy or metrics.cpi
     if not had_runtime or row.step is None:
         return None
-    started_s = dated(cells.number("JOB_EARL_START_TIME", most=LATEST_S)) or row.started_s or 0.0
-    ended_s = (
-        dated(cells.number("JOB_EARL_END_TIME", most=LATEST_S)) or row.ended_s or started_s + (metrics.time_s or 0)
-    )
+    started_s = dated(cells.time_s("JOB_EARL_START_TIME")) or row.started_s or 0.0
+    ended_s = dated(cells.time_s("JOB_EARL_END_TIME")) or row.ended_s or started_s + (metrics.time_s or 0)
     threshold = cells.number("POLICY_TH", least=-1)
     return Application(
         node=row.node or "",
@@ -273,7 +274,7 @@ def _loop(cells: Cells, row: FileRow) -> LoopSample:
         run=row.run,
         step=row.step or "0",
         application=cells.whole("APPID") or 0,
-        time_s=cells.number("EARPY_TIME_S", most=LATEST_S) or cells.number("TIMESTAMP", most=LATEST_S) or 0.0,
+        time_s=cells.time_s("EARPY_TIME_S") or cells.time_s("TIMESTAMP") or 0.0,
         duration_s=cells.number("EARPY_DURATION_S"),
         iterations=cells.number("EARPY_ITERATIONS" if cells.header.is_own else "ITERATIONS"),
         loop=cells.whole("LOOPID", 2**62),
