@@ -126,7 +126,9 @@ class Site:
             office.attend()
 
     def ask(self, request, client=None):
-        return self.service.answer(client or Client(ME), msgspec.json.encode(request))
+        reply = self.service.answer(client or Client(ME), msgspec.json.encode(request))
+        self.service.office.catch_up()
+        return reply
 
     def notify(self, kind, job, ago_s=0.0, **fields):
         assert self.ask(kind(job=job, time_s=self.now_s - ago_s, **fields)) == protocol.Noted()

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from earpy.core.readings import NodeReading
-from earpy.daemon.accounts import Accounts, JobKey
+from earpy.daemon.account import JobKey
+from earpy.daemon.accounts import Accounts
 from earpy.daemon.apportion import Holding, shares
 from earpy.daemon.steward import Claim
 from earpy.hardware.gpu import GpuReading

@@ -213,6 +213,22 @@ def test_a_job_whose_cores_go_to_another_is_asked_about_at_once(site, answer):
     assert [usage.run.id for usage in site.usages()] == (["1"] if answer is None else [])
 
 
+def test_a_late_notice_does_not_take_a_younger_process_for_its_own(site):
+    site.began(job(), "0", pid=site.process().pid, ago_s=3600)
+    site.run(6)
+    assert [usage.is_cut_short for usage in site.usages("0")] == [True]
+
+
+def test_a_wall_clock_that_is_set_back_costs_a_job_no_energy(site, monkeypatch):
+    site.began(job())
+    site.run(10)
+    monkeypatch.setattr(office_support, "EPOCH_S", EPOCH_S - 3600)
+    site.run(10)
+    site.ended(job())
+    site.run(2)
+    assert [usage.energy.total_j for usage in site.usages()] == approx([20 * site.watts], rel=1e-3)
+
+
 def test_only_schedulers_are_believed(site):
     notice = JobBegan(job=job(), time_s=site.now_s)
     assert "SchedulerUsers" in site.ask(notice, Client(Peer(1, 54321, 54321))).reason
@@ -262,18 +278,18 @@ def test_a_daemon_that_is_killed_after_spooling_a_record_repeats_its_id(site):
     site.began(job())
     site.run(4)
     site.ended(job())
-    checkpoint = site.config.tmp_dir / "earpy-state/jobs.json"
-    before = checkpoint.read_bytes()
+    before = {path: path.read_bytes() for path in (site.config.tmp_dir / "earpy-state").iterdir()}
     site.run(2)
     site.kill()
     entered = site.store.entries.copy()
     site.store.entries.clear()
-    checkpoint.write_bytes(before)
+    for path, content in before.items():
+        path.write_bytes(content)
     (site.config.accounting.state_path / "n1.jobs.json").unlink()
-    leave_in_inbox(site.config, JobEnded(job=job(), time_s=site.now_s - 2))
     site.start()
     site.run(2)
-    assert site.usages() == [entry for entry in entered.values() if isinstance(entry, NodeUsage)] != []
+    (usage,) = site.usages()
+    assert (span(usage), usage.run, usage.is_cut_short) == ((1, 5), entered[usage.id].run, False)
 
 
 def test_a_reboot_cuts_jobs_short_from_the_copy_on_disk(site, monkeypatch):

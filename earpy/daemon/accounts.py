@@ -4,76 +4,25 @@ import math
 import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import msgspec
 
 from earpy.core.protocol import JobEnergy
 from earpy.core.readings import NodeReading
+from earpy.daemon.account import Account, JobKey
 from earpy.daemon.allocation import Allocation
-from earpy.daemon.apportion import Holding, Share, shares
-from earpy.daemon.gpu_use import GpuUse
+from earpy.daemon.apportion import Share, shares
 from earpy.daemon.history import History, Parts, Slot
 from earpy.daemon.steward import Claim
 from earpy.daemon.totals import ZERO, Totals, increase, used_between
 from earpy.hardware.gpu import GpuReading
-from earpy.hardware.processes import Usage, descendants
+from earpy.hardware.processes import descendants
 
 WEIGH_EVERY_S = 1.0  # CPU time comes in ticks, and a meter's power means little over less
 REMEMBERED_JOBS = 100  # of each user, so that nobody can push out another's
 PARTS = ("cpu_j", "dram_j", "memory_bytes")  # divided as the node's energy is, GPUs aside
 # What one user's jobs may cost at each weighing. Beyond that, their use counts as none.
 MOST_PIDS, MOST_LAUNCHERS, MOST_STEPS, MOST_PARENTS = 2048, 4, 32, 8
-
-
-class JobKey(NamedTuple):
-    uid: int  # the kernel's word, so nobody can open or read another user's account
-    id: str
-
-
-@dataclass
-class Account:
-    reading: NodeReading  # the job's totals, as if it had a meter of its own
-    opened_s: float
-    totals: Totals = ZERO  # for its record: they go on from an earlier daemon's, and outlast a sensor's absence
-    allocation: Allocation | None = None  # a scheduled job's, which stays open without claims
-    step_pids: list[int] = field(default_factory=list)
-    claims: dict[Hashable, Claim] = field(default_factory=dict)
-    launcher_claims: dict[Hashable, Claim] = field(default_factory=dict)
-    launched_pids: list[int] = field(default_factory=list)  # they stand in while no engine names any
-    usage: Usage = field(default_factory=Usage)
-    gpu_use: GpuUse = field(default_factory=GpuUse)
-    cpu_s: float = 0.0
-    used_cpu_s: float = 0.0
-    share: Share | None = None  # None while it is the node's only job, and takes it all
-    is_apportioned: bool = False
-
-    def pids(self) -> list[int]:
-        named = [pid for claim in self.claims.values() for pid in claim.pids]
-        if self.allocation:
-            return list({*named, *self.launched_pids})
-        return named if self.claims else self.launched_pids
-
-    def roots(self, contested_cpus: frozenset[int]) -> list[int]:
-        """The processes whose descendants stand for the job. Looking costs, and what it has to itself needs none."""
-        if allocation := self.allocation:
-            is_settled = allocation.gpus is not None and allocation.cpus and contested_cpus.isdisjoint(allocation.cpus)
-            return [] if is_settled else self.step_pids
-        return [] if self.claims else [pid for claim in self.launcher_claims.values() for pid in claim.pids][:1]
-
-    def holding(self, gpus: Mapping[str, GpuReading]) -> Holding:
-        claims = [claim for claim in self.claims.values() if claim.pids] or self.launcher_claims.values()
-        pids = set(self.pids() if gpus else ())
-        used_gpus = frozenset(uuid for uuid, gpu in gpus.items() if not pids.isdisjoint(gpu.pids))
-        cpus = frozenset[int]().union(*(claim.cpus for claim in claims))
-        cards = used_gpus.union(*(claim.gpus for claim in claims))
-        given = self.allocation or Allocation()
-        return Holding(given.cpus or cpus, cards if given.gpus is None else given.gpus | used_gpus, self.used_cpu_s)
-
-    def summary(self, key: JobKey, *, is_running: bool) -> JobEnergy:
-        reading = self.reading
-        return JobEnergy(key.id, key.uid, is_running, self.is_apportioned, reading.total_j or None, reading.covered_s)
 
 
 class Accounts:
@@ -95,11 +44,11 @@ class Accounts:
         self.history = History()
         self.jobs_j = 0.0
 
-    def open(self, key: JobKey, totals: Totals = ZERO) -> Account:
+    def open(self, key: JobKey) -> Account:
         if key not in self._accounts:
             zeros = {name: None if getattr(self.node, name) is None else 0.0 for name in (*PARTS, "gpu_j")}
             start = msgspec.structs.replace(self.node, meter=os.urandom(8).hex(), covered_s=0.0, total_j=0.0, **zeros)
-            self._accounts[key] = Account(start, self.node.time_s, totals)
+            self._accounts[key] = Account(start, self.node.time_s)
         self._is_divided = False
         return self._accounts[key]
 

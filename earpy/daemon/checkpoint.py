@@ -1,6 +1,6 @@
 """The open jobs, kept in files so that they outlive the daemon and the boot.
 
-One copy is under TmpDir, which is in memory and so can be written before a notice is answered. The other is under
+One copy is under TmpDir, which is in memory, beside a log of the notices that have come since. The other is under
 StateDir, written to its disk by a thread.
 """
 
@@ -16,6 +16,7 @@ import msgspec
 from earpy.config.identity import is_root_or_self
 from earpy.core.entries import NodePower
 from earpy.core.findings import Finding
+from earpy.core.protocol import Notice
 from earpy.daemon.dispatch import Record
 from earpy.daemon.errands import Errands
 from earpy.daemon.journal import boot_id, replace_file
@@ -23,7 +24,7 @@ from earpy.daemon.roster import Past
 from earpy.daemon.stay import Stay
 
 VERSION = 1
-FILE_NAME = "jobs.json"
+FILE_NAME, LOG_NAME = "jobs.json", "notices.jsonl"
 DISK_AFTER_CHANGE_S, DISK_EVERY_S, CLOSE_WAIT_S = 1.0, 60.0, 2.0
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class Checkpoint:
     def __init__(self, memory_path: Path, disk_path: Path | None, node: str) -> None:
         """Both paths are folders. Nodes may share that on the disk."""
         self._memory, self._disk = memory_path / FILE_NAME, disk_path and disk_path / f"{node}.{FILE_NAME}"
+        self._log, self._has_log = memory_path / LOG_NAME, True
         self.boot_id = boot_id()
         self._writer = Errands("the checkpoint")
         self._number = 0
@@ -62,6 +64,17 @@ class Checkpoint:
         self._number = newest.number if newest else 0
         return newest
 
+    def logged(self) -> list[bytes]:
+        with suppress(FileNotFoundError):
+            return self._log.read_bytes().splitlines()
+        return []
+
+    def log(self, notice: Notice) -> None:
+        """Cheap enough to come before the answer. A folder that cannot take it fails the next `save` too."""
+        self._has_log = True
+        with suppress(OSError), self._log.open("ab", buffering=0) as file:
+            file.write(msgspec.json.encode(notice) + b"\n")
+
     def save(
         self, stays: list[Stay], past: list[Past], period: NodePower | None, kept: msgspec.Raw, *, is_changed: bool
     ) -> None:
@@ -70,6 +83,9 @@ class Checkpoint:
         self._unwritten = msgspec.json.encode(Saved(VERSION, self.boot_id, self._number, brief, past, period, kept))
         self._is_urgent |= is_changed
         self._note(self._memory, _write(self._memory, self._unwritten, is_durable=False))
+        if self._has_log and not self._problems[self._memory]:
+            self._log.unlink(missing_ok=True)
+            self._has_log = False
 
     def attend(self) -> None:
         self._writer.collect()

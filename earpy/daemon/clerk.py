@@ -15,7 +15,7 @@ from earpy.daemon.totals import Totals, energy_between
 
 SETTLE_S = 1.0  # for a notice that was overtaken, or a runtime that has to connect again
 LINGER_S = 10.0  # for a runtime that is still connected after its step has ended
-MOST_PROGRAMS = 64  # that wait for their steps' end. Beyond that the oldest is entered
+MOST_PROGRAMS = 256  # beyond one a step, that wait for their steps' end. Then the longest silent is entered
 REMEMBERED_STEPS = 32
 
 
@@ -36,8 +36,9 @@ class Clerk:
         for name, step in list(stay.steps.items()):
             if step.last:
                 self._attend_step(tenant, name, step, LINGER_S if is_last_chance else now_s - step.last.time_s)
-        for number, program in enumerate(list(stay.programs.values()), start=MOST_PROGRAMS - len(stay.programs)):
-            if number < 0 or self._is_final(tenant, program, quiet_s, now_s):
+        excess = len(stay.programs) - len(stay.steps) - MOST_PROGRAMS
+        for number, program in enumerate(list(stay.programs.values())):
+            if number < excess or self._is_final(tenant, program, quiet_s, now_s):
                 self._enter_program(tenant, program)
         if stay.last and not stay.is_entered and (quiet_s >= SETTLE_S or not self._is_in_doubt(stay)):
             self._enter(tenant, stay, None)

@@ -56,6 +56,7 @@ class Connections:
                 connection.send(msgspec.json.encode(reply))
             except OSError:
                 self._drop(descriptor, "it does not take its answers")
+            self._service.office.catch_up()
 
     def _answer(self, client: Client, packet: bytes) -> Reply:
         peer = client.peer

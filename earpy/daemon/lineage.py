@@ -1,12 +1,15 @@
 """Which step a process belongs to, by the kernel's word. The names of cgroups vary, so they are only compared."""
 
+import time
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 from earpy.daemon.stay import Process
+from earpy.hardware.cpu_time import TICKS_PER_S
 from earpy.hardware.processes import descendants, read_process_file
 
+SLACK_S = 5.0
 MOST_GENERATIONS = 64
 MOST_STEPS_COMPARED, MOST_TASKS_COMPARED = 64, 256
 STATE, PARENT, STARTED = 0, 1, 19  # fields of /proc/PID/stat after the name
@@ -23,10 +26,16 @@ def _look_up(pid: int) -> tuple[Process, int] | None:
     return None
 
 
-def process_of(pid: int) -> Process:
-    """One that has already gone is never running."""
+def process_of(pid: int, ago_s: float = 0.0) -> Process:
+    """That which had this id so long ago. One that has gone is never running, whoever has its id now."""
     found = _look_up(pid)
-    return found[0] if found else Process(pid, -1)
+    if not found or (ago_s > SLACK_S and _age_s(found[0]) < ago_s - SLACK_S):
+        return Process(pid, -1)
+    return found[0]
+
+
+def _age_s(process: Process) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - process.started / TICKS_PER_S
 
 
 def is_running(process: Process) -> bool:

@@ -3,13 +3,13 @@
 from msgspec.structs import asdict, replace
 
 from earpy.core.errors import EarpyError
-from earpy.core.protocol import JobBegan, JobEnded, Notice, ScheduledJob, StepBegan, StepEnded
-from earpy.daemon.accounts import JobKey
+from earpy.core.protocol import VERSION, JobBegan, JobEnded, Notice, ScheduledJob, StepBegan, StepEnded
+from earpy.daemon.account import JobKey
 from earpy.daemon.bounds import text, whole
 from earpy.daemon.claims import MAX_PID
 from earpy.daemon.lineage import process_of
 from earpy.daemon.roster import Past, Roster
-from earpy.daemon.stay import Process, Step
+from earpy.daemon.stay import TIMELY_S, Process, Step
 from earpy.daemon.tenant import Tenant, key_of
 from earpy.daemon.totals import Mark
 
@@ -55,13 +55,23 @@ class Notices:
     def __init__(self, roster: Roster) -> None:
         self._roster, self._station = roster, roster.station
 
-    def take(self, notice: Notice) -> None:
+    def checked(self, notice: Notice) -> Notice:
+        if notice.version != VERSION:
+            raise EarpyError(f"it has version {notice.version}, and this daemon speaks {VERSION}")
         if notice.job.scheduler not in SCHEDULERS or whole(notice.job.uid, 2**32 - 1) is None:
             raise EarpyError(f"a notice must name a user's id, and one of the schedulers {', '.join(SCHEDULERS)}")
         now_s = self._station.wall_clock()
         time_s = notice.time_s if now_s - OLDEST_S < notice.time_s < now_s else now_s
-        notice = replace(notice, job=bounded(notice.job, now_s), time_s=time_s)
+        return replace(notice, job=bounded(notice.job, now_s), time_s=time_s)
+
+    def take(self, notice: Notice) -> None:
+        """One that has been checked."""
+        job, time_s = notice.job, notice.time_s
         gap_s = self._station.sample_until(time_s)
+        current = self._roster.open.get(key_of(job.uid, job.scheduler, job.id))
+        if current and time_s >= self._station.sampled_s() - TIMELY_S:
+            time_s = max(time_s, current.stay.trail[-1].time_s)  # which is later if the wall clock has been set back
+            notice = replace(notice, time_s=time_s)
         if not (tenant := self._find(notice)):
             return
         stay = tenant.stay
@@ -76,8 +86,8 @@ class Notices:
             stay.first = mark
         stay.seen = max(stay.seen, mark)
         match notice:
-            case JobBegan(pid=pid):
-                stay.process, stay.is_missing = _process(pid) or stay.process, False
+            case JobBegan():
+                stay.process, stay.is_missing = self._process(notice) or stay.process, False
             case StepBegan():
                 self._begin_step(tenant, notice, mark)
             case StepEnded():
@@ -138,7 +148,7 @@ class Notices:
         if not (step := self._step(tenant, notice.step, mark)) or step.is_entered:
             return
         step.first = min(step.first, mark)
-        step.name, step.process = text(notice.name) or step.name, _process(notice.pid) or step.process
+        step.name, step.process = text(notice.name) or step.name, self._process(notice) or step.process
         step.wish = replace(notice.wish, policy=None, model=None, energy_tag=text(notice.wish.energy_tag))
         step.is_clock_taken = notice.is_clock_taken
         if stay.last and not step.last:
@@ -167,6 +177,6 @@ class Notices:
             if is_earlier and not cpus.isdisjoint(tenant.allocation.cpus or ()):
                 tenant.is_displaced = True
 
-
-def _process(pid: int | None) -> Process | None:
-    return process_of(pid) if pid and 1 < pid <= MAX_PID else None
+    def _process(self, notice: JobBegan | StepBegan) -> Process | None:
+        ago_s = self._station.wall_clock() - notice.time_s
+        return process_of(notice.pid, ago_s) if notice.pid and 1 < notice.pid <= MAX_PID else None

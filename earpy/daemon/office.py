@@ -10,7 +10,7 @@ from earpy.config.identity import Peer
 from earpy.config.permissions import scheduler_uids
 from earpy.core.errors import EarpyError
 from earpy.core.findings import Finding
-from earpy.core.protocol import VERSION, AnyNotice, JobEnergy, Notice, Tell
+from earpy.core.protocol import AnyNotice, JobEnergy, Notice, StepBegan, Tell
 from earpy.daemon.checkpoint import Checkpoint
 from earpy.daemon.chronicle import Chronicle
 from earpy.daemon.clerk import Clerk
@@ -43,8 +43,10 @@ class Office:
         self._checkpoint = Checkpoint(station.state_path, disk_path, dispatch.node)
         self._saved_s = station.clock()
         self._decoder: msgspec.json.Decoder[AnyNotice] = msgspec.json.Decoder(AnyNotice)
+        self._answered: Notice | None = None
         self._trust_schedulers()
         self._restore()
+        self._take_files(self._checkpoint.logged())
         self.note_orders("at the daemon's start")
         while not self.read_inbox():
             pass
@@ -54,12 +56,20 @@ class Office:
         return self._dispatch.is_open
 
     def take_notice(self, notice: Notice, sender: Peer) -> None:
-        """Once this has returned, a killed daemon's successor knows it."""
+        """Only logs it, which a killed daemon's successor would find. The launch need not wait for `catch_up`."""
         if sender.uid not in self.scheduler_uids:
             raise EarpyError(f"uid {sender.uid} is not root or one of ear.conf's SchedulerUsers")
-        self.read_inbox()
-        self._notices.take(notice)
-        self._save()
+        self.read_inbox()  # what waits there is older
+        self._answered = self._notices.checked(notice)
+        self._checkpoint.log(self._answered)
+        if isinstance(notice, StepBegan) and notice.is_clock_taken:
+            self.catch_up()  # the scheduler is about to save the clock that it finds
+
+    def catch_up(self) -> None:
+        """To be called after each answer."""
+        notice, self._answered = self._answered, None
+        if notice:
+            self._take(notice)
 
     def take_telling(self, tenant: Tenant, holder: Hashable, told: Tell, *, is_learning: bool) -> None:
         if tenant not in (self.roster.open.get(tenant.key), *self.roster.ended.get(tenant.key, ())):
@@ -151,19 +161,21 @@ class Office:
         notices = []
         for data in files:
             try:
-                notices.append(self._decoder.decode(data.decode(errors="replace")))
-            except (msgspec.DecodeError, RecursionError) as error:
-                log.warning("ignored a malformed notice in the inbox: %.200s", error)
+                notices.append(self._notices.checked(self._decoder.decode(data.decode(errors="replace"))))
+            except (msgspec.DecodeError, RecursionError, EarpyError) as error:
+                log.warning("ignored a malformed notice: %.200s", error)
         for notice in sorted(notices, key=lambda notice: notice.time_s):
-            try:
-                if notice.version != VERSION:
-                    raise EarpyError(f"it has version {notice.version}, and this daemon speaks {VERSION}")
-                self._notices.take(notice)
-            except EarpyError as error:
-                log.warning("ignored a notice in the inbox: %s", error)
-            except Exception:  # or the same file would stop every later daemon
-                log.exception("failed on a notice in the inbox")
-        self._save()
+            self._take(notice)
+        if notices:
+            self._save()
+
+    def _take(self, notice: Notice) -> None:
+        try:
+            self._notices.take(notice)
+        except EarpyError as error:
+            log.warning("ignored a notice of job %s: %s", notice.job.id, error)
+        except Exception:  # or the same file would stop every later daemon
+            log.exception("failed on a notice of job %s", notice.job.id)
 
     def _save(self, *, is_stopping: bool = False) -> None:
         self._dispatch.flush()  # first, so that whatever the checkpoint no longer has is in the spool

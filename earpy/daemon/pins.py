@@ -36,11 +36,12 @@ class Pins:
         self._pins: dict[Hashable, Pin] = {}
         self._held: dict[Layer, list[Dial]] = {"taken": [], "fixed": []}
 
-    def set(self, holder: Hashable, pin: Pin | None) -> None:
+    def set(self, holder: Hashable, pin: Pin | None) -> bool:
+        """True if that is a change."""
+        before = self._pins.pop(holder, None)
         if pin:
             self._pins[holder] = pin
-        else:
-            self._pins.pop(holder, None)
+        return pin != before
 
     def apply(self, may_fix: bool) -> None:
         pins = self._pins.values()

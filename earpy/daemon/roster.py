@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from earpy.core.errors import EarpyError
 from earpy.core.protocol import ScheduledJob
-from earpy.daemon.accounts import JobKey
+from earpy.daemon.account import JobKey
 from earpy.daemon.station import Station
 from earpy.daemon.stay import Stay
 from earpy.daemon.tenant import Tenant

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from earpy.config.identity import Peer
 from earpy.core.protocol import Occupy, OwnRun, ScheduledJob, own_run_id
-from earpy.daemon.accounts import JobKey
+from earpy.daemon.account import JobKey
 from earpy.daemon.lineage import find_step
 from earpy.daemon.notices import bounded
 from earpy.daemon.roster import MOST_OPEN_JOBS, Roster

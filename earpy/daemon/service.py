@@ -4,12 +4,12 @@ import logging
 
 import msgspec
 
-from earpy.config.permissions import User, depends_on_account, grant, is_admin, is_authorized, user_of
+from earpy.config.permissions import is_admin, is_authorized
 from earpy.core import protocol
 from earpy.core.controls import ControlRefused, Controls
 from earpy.core.errors import EarpyError
 from earpy.core.grants import Grant
-from earpy.daemon.accounts import JobKey
+from earpy.daemon.account import JobKey
 from earpy.daemon.claims import owner, verified_claim
 from earpy.daemon.client import Client
 from earpy.daemon.gpu_use import cards_in_use
@@ -28,7 +28,6 @@ __all__ = ["MAX_REQUEST_BYTES", "Client", "Service"]
 MAX_REQUEST_BYTES = 32768
 MAX_REASON_CHARACTERS = 400
 CLAIM_LIFE_S = 10.0  # for this long, the same processes are not looked up again
-FIXED_BY_JOB = "A step of this job has a fixed setting, which holds for all of the job's CPUs."
 
 log = logging.getLogger(__name__)
 
@@ -114,22 +113,8 @@ class Service:
         self.office.note_orders(f"by uid {client.peer.uid}")
         return self._status(client)
 
-    def _user(self, client: Client) -> User:
-        client.user = client.user or user_of(client.peer)
-        return client.user
-
     def _grant(self, client: Client) -> Grant:
-        config, tenant, wish = self._station.config, client.tenant, client.request.wish
-        granted = grant(config, self._station.node, self._vouched_user(client), wish)
-        if not tenant or not tenant.is_scheduled:
-            return granted
-        if tenant.fixed and party_of(granted, tenant.key) != tenant.party:
-            return msgspec.structs.replace(tenant.fixed, notes=[FIXED_BY_JOB], bars_plugins=granted.bars_plugins)
-        is_pending = not (tenant.stay.is_known or tenant.stay.job.is_vouched) and depends_on_account(config, wish)
-        return msgspec.structs.replace(granted, is_provisional=is_pending)
-
-    def _vouched_user(self, client: Client) -> User:
-        return client.tenant.vouched(self._user(client)) if client.tenant else self._user(client)
+        return client.grant(self._station.config, self._station.node)
 
     def _claim(self, client: Client, pids: list[int], waiting_pids: list[int]) -> Claim:
         now_s = self._station.clock()
@@ -148,7 +133,7 @@ class Service:
         if client.has_outlived_job:
             raise EarpyError("the scheduler has ended this job")
         if (tenant := client.tenant) and tenant.is_scheduled:
-            is_free = is_authorized(self._vouched_user(client), self._station.config)
+            is_free = is_authorized(client.job_user(), self._station.config)
             claim = (
                 claim._replace(gpus=claim.gpus - tenant.allocation.partial_gpus) if is_free else tenant.confine(claim)
             )
@@ -261,7 +246,7 @@ class Service:
                 raise EarpyError(f"this job may only run at its fixed setting, {fixed_khz} kHz")
 
     def _check_admin(self, client: Client, deed: str) -> None:
-        if not is_admin(self._user(client), self._station.config):
+        if not is_admin(client.known_user(), self._station.config):
             raise EarpyError(f"uid {client.peer.uid} is not root or one of ear.conf's AdminUsers")
         log.warning("%s %s", client, deed)
 
@@ -269,7 +254,7 @@ class Service:
         station = self._station
         station.sample()
         reading, accounts = station.accounts.since_start(), station.accounts
-        viewer = None if is_admin(self._user(client), station.config) else client.peer.uid
+        viewer = None if is_admin(client.known_user(), station.config) else client.peer.uid
         return protocol.Status(
             mode=station.config.mode,
             is_off=self._steward.is_off,

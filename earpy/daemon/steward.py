@@ -110,8 +110,7 @@ class Steward:
         self._leases.forget(holder, cause)
 
     def pin(self, holder: Hashable, pin: Pin | None) -> None:
-        if not self._is_stopping:
-            self._pins.set(holder, pin)
+        if self._pins.set(holder, pin) and not self._is_stopping:
             self._pins.apply(may_fix=not self.is_off)
 
     def steps(self, holder: Hashable, claim: Claim, field: str) -> Steps:

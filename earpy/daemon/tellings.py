@@ -9,7 +9,7 @@ from earpy.daemon.tenant import Guest, Tenant
 from earpy.daemon.throttle import Throttle
 
 ENTRIES_PER_S, BURST_ENTRIES = 50, 5000  # for each user
-MOST_WAITING = 500  # of a job that the scheduler has not described yet
+MOST_WAITING = 500  # of a job's programs, and of its loops while the scheduler has not described it
 
 
 class Tellings:
@@ -69,8 +69,8 @@ class Tellings:
         tenant.stirred_s, program_id = station.clock(), entry_id("application", *program)
         if not (summary := told.summary):
             return
-        if program_id not in stay.programs:
-            if self._programs.is_spent(uid) or len(stay.programs) >= MOST_WAITING:
+        if not stay.programs.pop(program_id, None):
+            if self._programs.is_spent(uid) or len(stay.programs) >= len(stay.steps) + MOST_WAITING:
                 raise EarpyError("too many programs for the accounts; wait a second")
             self._programs.spend(uid, 1)
         stay.programs[program_id] = Application(

@@ -11,7 +11,7 @@ from earpy.config.permissions import User, grant, user_with
 from earpy.core.errors import EarpyError
 from earpy.core.grants import Grant, Wish
 from earpy.core.protocol import JobEnergy
-from earpy.daemon.accounts import Account, JobKey
+from earpy.daemon.account import Account, JobKey
 from earpy.daemon.allocation import Allocation
 from earpy.daemon.pins import Pin
 from earpy.daemon.station import Station
@@ -90,7 +90,8 @@ class Tenant:
 
     def move_in(self) -> None:
         """Opens its account, with what an earlier daemon has charged it."""
-        self.account = self.station.accounts.open(self.key, self.stay.trail[-1].totals)
+        self.account = self.station.accounts.open(self.key)
+        self.account.totals = self.stay.trail[-1].totals
         self.observe()
 
     def hold(self) -> None:

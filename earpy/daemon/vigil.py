@@ -49,7 +49,7 @@ class Vigil:
 
     def _check(self, tenant: Tenant, mark: Mark) -> None:
         """A process must be missed twice, which leaves time for the notice of its end."""
-        stay, is_alive = tenant.stay, bool(tenant.guests)
+        stay, is_alive = tenant.stay, bool(tenant.guests) and not tenant.is_scheduled  # a user cannot prolong a job
         for step in list(stay.open_steps()):
             if is_running(step.process) if step.process else is_alive and not tenant.is_scheduled:
                 step.seen, is_alive = mark, True
