@@ -78,7 +78,7 @@ def test_only_schedulers_may_write_to_the_inbox(tmp_path, writers):
     (tmp_path / "inbox").mkdir()
     (tmp_path / "inbox").chmod(0o777)
     Inbox(tmp_path).prepare(frozenset(writers))
-    if len(writers) > 2 and not os.listxattr(tmp_path / "inbox"):
+    if len(writers) > 1 and not os.listxattr(tmp_path / "inbox"):
         pytest.skip("this file system has no access lists")
     folder = os.open(tmp_path / "inbox", os.O_PATH)
     touched = {

@@ -25,16 +25,16 @@ class Inbox:
         self._writers: frozenset[int] = frozenset()
 
     def prepare(self, writers: frozenset[int]) -> None:
-        """Lets these users write to it and nobody else, whoever has made it."""
+        """Lets these users write to it and nobody else. It stays ours, or under systemd we could not empty it."""
         self._writers = writers
-        first, *others = sorted(writers - {0, os.geteuid()}) if os.geteuid() == 0 and len(writers) > 1 else [-1]
+        others = sorted(writers - {0, os.geteuid()})
         try:
             with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
                 self._path.unlink()
             self._path.mkdir(mode=0o700, exist_ok=True)
             folder = self._open()
             try:
-                os.fchown(folder, max(first, os.geteuid()), -1)
+                os.fchown(folder, os.geteuid(), -1)
                 os.fchmod(folder, 0o700)  # which also masks an earlier list
                 if others:
                     users = [(USER, 7, uid) for uid in others]
