@@ -18,7 +18,7 @@ from earpy.kit.scenarios import SCENARIOS, Conditions, simulated_apps
 from earpy.kit.world import World
 from earpy.policies.energy_delay import EnergyDelay
 from earpy.policies.min_energy import MinEnergy
-from earpy.runtime.tuning.schedule import next_slot
+from earpy.runtime.tuning.schedule import START_SPREAD_S, Schedule
 from earpy.runtime.tuning.tuner import Terms, Tuner
 
 APPS = {app.name: app for app in simulated_apps()}
@@ -152,11 +152,18 @@ def test_the_interval_holds_the_true_saving_nine_times_in_ten():
     assert mean(run.told_interval[1] - run.told_saving for run in runs) < 0.3 * mean(run.saving for run in runs)
 
 
-@given(st.floats(3, 1e6), st.floats(0.001, 30), st.floats(0.96, 1.04), st.text(max_size=8))
-def test_no_node_tunes_during_anothers_reference(age_s, period_s, error, job_id):
+@given(st.floats(0.001, 30), st.floats(0.96, 1.04), st.floats(-START_SPREAD_S, START_SPREAD_S), st.text(max_size=8))
+def test_no_node_tunes_during_anothers_reference_though_each_has_its_own_start(period_s, error, later_s, job_id):
     choices = Choices(CHOICES.default, CHOICES.steps, is_whole_job=False)
-    one, other = (next_slot(job_id, Situation(age_s, 0, seen_s, choices)) for seen_s in (period_s, period_s * error))
-    assert not one.is_reference or other.is_reference or other.is_others_reference
+    origin_s, references = 1.8e9, 0
+    for age_s in (3.3 + index * max(3 * period_s, 1) for index in range(100)):
+        one = Schedule(job_id, 0.0, origin_s).next_slot(Situation(age_s, 0, period_s, choices))
+        other = Schedule(job_id, 0.0, origin_s + later_s).next_slot(
+            Situation(age_s - later_s, 0, period_s * error, choices)
+        )
+        assert not one.is_reference or other.is_reference or other.is_others_reference
+        references += one.is_reference
+    assert 3 <= references <= 25
 
 
 def tuner_after_reference():

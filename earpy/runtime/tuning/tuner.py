@@ -15,7 +15,7 @@ from earpy.runtime.tuning.evidence import DEFAULT, sample_of
 from earpy.runtime.tuning.guard import affordable_loss, guard, on_offer
 from earpy.runtime.tuning.ledger import Ledger
 from earpy.runtime.tuning.phases import Phases
-from earpy.runtime.tuning.schedule import LEAST_LAGS, LONG_WINDOW_S, SKEW_S, next_slot
+from earpy.runtime.tuning.schedule import LEAST_LAGS, LONG_WINDOW_S, SKEW_S, Schedule
 
 PROMPT_REFERENCE_S = 0.3  # off the schedule's grid, to reach a decision soon
 PROMPT_REFERENCE_ITERATIONS = 3.2
@@ -61,9 +61,10 @@ class Tuner:
         started_s: float,
         remembered: Sequence[Trial] = (),
         is_shadow: bool = False,
+        origin_s: float = 0.0,
     ) -> None:
-        """`started_s` is when the program began to run on this node, since the job began."""
-        self._job_id, self._policy, self._terms, self._started_s = job_id, policy, terms, started_s
+        """`job_id`, `started_s` and `origin_s` are those of its `Schedule`."""
+        self._schedule, self._policy, self._terms = Schedule(job_id, started_s, origin_s), policy, terms
         self._remembered, self._is_shadow = list(remembered), is_shadow
         self._ledger, self._numbers = Ledger(), itertools.count()
         self._loops: dict[int, Phases] = {}
@@ -78,7 +79,7 @@ class Tuner:
 
     def plan(self, situation: Situation) -> Plan:
         age_s, choices = situation.age_s, situation.choices
-        default, loop, slot = choices.default, self._loop(situation.loop), next_slot(self._job_id, situation)
+        default, loop, slot = choices.default, self._loop(situation.loop), self._schedule.next_slot(situation)
         if not self._has_gpu and any(knob.startswith("gpu") for knob in choices.steps):
             self._has_gpu, loop.is_outdated = True, True  # its power showed late, so earlier references lack it
         needs_reference = not loop.known or (loop.needs_reference and self._terms.has_references)
@@ -142,7 +143,7 @@ class Tuner:
         return loop
 
     def _elapsed_s(self, situation: Situation) -> float:
-        return situation.age_s - situation.suspended_s - self._started_s
+        return situation.age_s - situation.suspended_s - self._schedule.started_s
 
     def _lost_at_most_s(self) -> float:
         return self._ledger.lost_at_most_s() + sum(each.unbooked_loss_s() for each in self._loops.values())
