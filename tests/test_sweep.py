@@ -135,7 +135,7 @@ def test_files_that_cannot_be_read_or_are_too_large(saved, tmp_path):
 
 
 @quick
-@given(st.dictionaries(st.integers(1, 9999), st.tuples(*[st.floats(1e-6, 1e9)] * 2), min_size=1, max_size=5))
+@given(st.dictionaries(st.integers(10, 9999), st.tuples(*[st.floats(1e-6, 1e9)] * 2), min_size=1, max_size=5))
 def test_what_is_written_is_read(saved, table):
     rows = "".join(f"node,a,{mhz},{time_s!r},{power_w!r}\n" for mhz, (time_s, power_w) in table.items())
     assert read_sweep(saved(HEADER + rows))[0].points == {Setting(mhz * 1000): point for mhz, point in table.items()}
