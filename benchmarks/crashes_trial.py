@@ -17,7 +17,7 @@ from benchmarks.daemon_process import DaemonProcess
 from benchmarks.job import DEFAULT_VARIABLES
 from benchmarks.machine import require
 from benchmarks.workbench import Workbench
-from earpy.cli.demo import EARPY
+from earpy.cli.simulated_site import EARPY
 from earpy.hardware.sysfs import CPU_FOLDER
 from earpy.sim.node import SimulatedNode
 from earpy.sim.tree import RESCTRL_FOLDER

@@ -10,7 +10,7 @@ from typing import Self
 import psutil
 
 from benchmarks.job import LOOK_EVERY_S, verify
-from earpy.cli.demo import DAEMON_START_S, EARPY
+from earpy.cli.simulated_site import DAEMON_START_S, EARPY
 from earpy.config.loader import load_config
 from earpy.runtime.daemon_client import DaemonClient, DaemonUnavailable
 from earpy.sim.node import SimulatedNode

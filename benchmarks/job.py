@@ -15,7 +15,7 @@ import msgspec
 
 from benchmarks.machine import require
 from benchmarks.tools import Tool
-from earpy.cli.demo import EARPY
+from earpy.cli.simulated_site import EARPY
 from earpy.core.errors import EarpyError
 from earpy.core.report import Report
 

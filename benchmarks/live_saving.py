@@ -16,7 +16,7 @@ from benchmarks.job import verify
 from benchmarks.results import Figure, figure
 from benchmarks.tools import PLAIN, Tool, earpy
 from benchmarks.workbench import Workbench
-from earpy.cli.demo import MEMORY_FOLDER, running_daemon
+from earpy.cli.simulated_site import MEMORY_FOLDER, running_daemon
 from earpy.core.signature import Setting
 from earpy.kit.apps import App, Point
 from earpy.sim import model

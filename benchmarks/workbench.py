@@ -9,7 +9,7 @@ from benchmarks.estimates import LEAST_ROUNDS
 from benchmarks.job import Job, Run
 from benchmarks.machine import require
 from benchmarks.tools import PLAIN, Tool, ear
-from earpy.cli.demo import running_daemon
+from earpy.cli.simulated_site import running_daemon
 from earpy.sim.node import SimulatedNode
 
 PROGRAMS = Path(__file__).with_name("programs")

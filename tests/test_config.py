@@ -62,7 +62,8 @@ def test_site_wide_values(path):
     assert config.energy_tags == {"slow": EnergyTag(4, {"Ann"}, {"hpc"}, {"p1", "p2"})}
     assert config.managers == {1: Manager("head", 50000, 0, -1, (1, 2)), 2: Manager("login", 50001, None, 9000)}
     assert [island.manager for island in config.islands] == [1, 2, 2]
-    assert config.unused == {"DBIp": "db", "EARGMEnergyWarningsPerc": (85, 90, 95)}
+    assert config.unused == {"EARGMEnergyWarningsPerc": (85, 90, 95)}
+    assert config.accounting.database_host == "db"
 
 
 def test_a_node_gets_its_islands_tag(path):

@@ -22,7 +22,7 @@ def check(tmp_path):
 
 
 def test_every_problem_is_shown_at_once(check):
-    text = "TmpDri=/a\nPolicy=min_energy Settings=5 DefaultPstate=x\nTag=fat default=y type=cpu\nMariaDBIp=db\n"
+    text = "TmpDri=/a\nPolicy=min_energy Settings=5 DefaultPstate=x\nTag=fat default=y type=cpu\nMariaDBSecIP=db\n"
     assert check(text + "Island=0 Nodes=n1 tag=fatt") == (
         1,
         "warning: ear.conf:1: TmpDri: unknown key, so ignored; did you mean TmpDir?\n"
@@ -30,7 +30,7 @@ def test_every_problem_is_shown_at_once(check):
         "error: ear.conf:2: Policy DefaultPstate: expected a whole number, 0 or more, found 'x'\n"
         "error: ear.conf:5: Island tag: no Tag line defines fatt; did you mean fat?\n"
         "Valid EAR keys that have no effect here:\n"
-        "  Tag.type, DBIp\n"
+        "  Tag.type, DBSecIP\n"
         "ear.conf: errors: 3, warnings: 1\n",
     )
 

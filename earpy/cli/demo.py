@@ -11,10 +11,8 @@ import click
 
 from earpy.cli.common import Command
 from earpy.cli.run import report_option
-from earpy.cli.simulated_site import EARPY, MEMORY_FOLDER, running_daemon, simulated_site
+from earpy.cli.simulated_site import EARPY, simulated_site
 from earpy.core.errors import EarpyError
-
-__all__ = ["MEMORY_FOLDER", "demo", "running_daemon"]
 
 RANKS = 2
 
