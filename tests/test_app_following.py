@@ -12,7 +12,8 @@ from earpy._native.layout import ffi
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from earpy.runtime.rendezvous import listen_as_launcher, receive
+from earpy.runtime.job import listen_as_launcher
+from earpy.runtime.rendezvous import receive
 from earpy.runtime.reports import Reports
 from earpy.runtime.step import Step
 from earpy.runtime.workspace import NATIVE, new_job_id

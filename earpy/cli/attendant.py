@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from earpy.cli.common import load_users_config
-from earpy.cli.job_request import complete_request
+from earpy.cli.job_request import complete_request, prepare_for_numpy
 from earpy.cli.outputs import Outputs, deliver
 from earpy.cli.summary import summarise_part
 from earpy.config.node_range import short_name
@@ -14,7 +14,7 @@ from earpy.runtime.recollection import default_path
 
 
 def main(name: str, started_s: str, first_application: str, group: str, node: str, config_path: str) -> None:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads
+    prepare_for_numpy()
     from earpy.runtime.attendant import Attendant, ScheduledStep
 
     if not (step := parse_step(name)):

@@ -1,15 +1,24 @@
 """Everything that a user has asked of a job, by options or by EAR's variables."""
 
+import gc
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from earpy.cli.job_variables import Variables, as_seconds, ear_variable
 from earpy.cli.outputs import Outputs
 from earpy.runtime.description import Options
 
+OBJECTS_BETWEEN_COLLECTIONS = 50_000  # imports make no garbage, and looking for it would delay the job
 
-@dataclass(frozen=True)
-class Request:
+
+def prepare_for_numpy() -> None:
+    """Before it loads. The job gets the environment that we were given, so it does not see this."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+
+
+class Request(NamedTuple):
     options: Options
     outputs: Outputs
     notes: list[str]

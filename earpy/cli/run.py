@@ -1,6 +1,5 @@
 """`earpy run`."""
 
-import os
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -206,11 +205,11 @@ def make_request(
     tracers: list[str],
     engine: str,
 ) -> "Request":
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before NumPy loads; the job gets the environment that we were given
-    from earpy.cli.job_request import complete_request
+    from earpy.cli.job_request import complete_request, prepare_for_numpy
     from earpy.runtime.description import Options
     from earpy.runtime.recollection import default_path
 
+    prepare_for_numpy()
     if shadow and ear == "off":
         raise click.UsageError("--shadow needs the engine, which --ear=off leaves out")
     if report_path and recording_path and report_path.resolve() == recording_path.resolve():
