@@ -18,8 +18,8 @@ make_site, site = office_support.make_site, office_support.site
 
 def test_a_job_and_its_overlapping_steps_each_get_one_usage(site):
     site.answers["42"] = {"started_s": EPOCH_S + 1, "account": "physics", "name": "a\0b", "alias": "40_2"}
-    mine = job(cores=[0, 1, 2, 3], account="forged")
-    site.began(mine)
+    mine = job(cores=[0, 1, 2, 3], account="forged", name="a step's")
+    site.began(job(account="physics", is_vouched=True))
     site.began(mine, "batch")
     site.run(10)
     site.began(mine, "0", name="solver")

@@ -162,6 +162,15 @@ def test_a_flood_of_loops_is_cut_off_and_the_job_is_still_entered(site, monkeypa
     assert 5000 <= len(site.entries(LoopSample)) <= 5100 and len(site.usages()) == 1
 
 
+def test_a_connection_without_a_record_takes_no_energy_from_a_scheduled_job(site):
+    site.began(job(cores=[0, 1]))
+    site.occupy([0, 1])
+    site.run(5)
+    site.ended(job())
+    site.run(1)
+    assert site.usages()[0].energy.total_j == approx(5 * site.watts, rel=1e-3)
+
+
 def test_nothing_can_be_told_without_a_job(site):
     assert "no account" in site.ask(Tell(), site.occupy()[0]).reason
 

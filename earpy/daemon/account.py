@@ -26,6 +26,7 @@ class Account:
     opened_s: float
     totals: Totals = ZERO  # for its record: they go on from an earlier daemon's, and outlast a sensor's absence
     allocation: Allocation | None = None  # a scheduled job's, which stays open without claims
+    is_recorded: bool = False
     step_pids: list[int] = field(default_factory=list)
     claims: dict[Hashable, Claim] = field(default_factory=dict)
     launcher_claims: dict[Hashable, Claim] = field(default_factory=dict)

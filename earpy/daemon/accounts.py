@@ -11,7 +11,7 @@ from earpy.core.protocol import JobEnergy
 from earpy.core.readings import NodeReading
 from earpy.daemon.account import Account, JobKey
 from earpy.daemon.allocation import Allocation
-from earpy.daemon.apportion import Share, shares
+from earpy.daemon.apportion import Holding, Share, shares
 from earpy.daemon.history import History, Parts, Slot
 from earpy.daemon.steward import Claim
 from earpy.daemon.totals import ZERO, Totals, increase, used_between
@@ -207,13 +207,7 @@ class Accounts:
         accounts = list(self._accounts.values())
         if len(accounts) > 1 and not self._busy_s:
             self._note_use()  # it has just become shared, and until use is known goes by what is held
-        holdings = [account.holding(self._gpus) for account in accounts]
-        if unplaced := [at for at, each in enumerate(accounts) if each.allocation and not each.allocation.cpus]:
-            # The scheduler has not said which cores they have, but hardly those that it has given to others.
-            cpus = frozenset(self._busy_s or self._cpu_busy_s())
-            free = cpus.difference(*(each.allocation.cpus or () for each in accounts if each.allocation))
-            for at in unplaced:
-                holdings[at] = holdings[at]._replace(cpus=free or cpus)
+        holdings = self._holdings(accounts)
         present = [account for account, holding in zip(accounts, holdings, strict=True) if holding.cpus]
         divided = shares(holdings, self._recent_busy_s) if len(present) > 1 else [Share(0, 0, {})] * len(accounts)
         for account, share in zip(accounts, divided, strict=True):
@@ -223,3 +217,21 @@ class Accounts:
         held: Parts = frozenset[int | str](holders).union(*(holding.gpus for holding in holdings))
         if held != self._held or len(present) == 1:  # the history's slots share one set for as long as it holds
             self._held = None if len(present) == 1 else held
+
+    def _holdings(self, accounts: list[Account]) -> list[Holding]:
+        holdings = [account.holding(self._gpus) for account in accounts]
+        scheduled = {at: account.allocation for at, account in enumerate(accounts) if account.allocation}
+        if unplaced := [at for at, allocation in scheduled.items() if not allocation.cpus]:
+            # The scheduler has not said which cores they have, but hardly those that it has given to others.
+            cpus = frozenset(self._busy_s or self._cpu_busy_s())
+            free = cpus.difference(*(allocation.cpus or () for allocation in scheduled.values()))
+            for at in unplaced:
+                holdings[at] = holdings[at]._replace(cpus=free or cpus)
+        if scheduled and (unrecorded := [at for at, account in enumerate(accounts) if not account.is_recorded]):
+            # Or a user could move energy from a scheduled job to one that is in no record.
+            given_cpus = frozenset(cpu for at in scheduled for cpu in holdings[at].cpus)
+            given_gpus = frozenset(gpu for at in scheduled for gpu in holdings[at].gpus)
+            for at in unrecorded:
+                holding = holdings[at]
+                holdings[at] = holding._replace(cpus=holding.cpus - given_cpus, gpus=holding.gpus - given_gpus)
+        return holdings

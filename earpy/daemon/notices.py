@@ -38,7 +38,8 @@ def merged(known: ScheduledJob, news: ScheduledJob) -> ScheduledJob:
         added = {name: value for name, value in added.items() if name not in VOUCHED}
     elif news.is_vouched and not known.is_vouched:
         added |= {name: getattr(news, name) for name in (*VOUCHED, "is_vouched")}
-        added["name"] = news.name or known.name
+    if news.is_vouched and news.name:
+        added["name"] = news.name
     return replace(known, **added)
 
 

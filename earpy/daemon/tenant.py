@@ -91,7 +91,7 @@ class Tenant:
     def move_in(self) -> None:
         """Opens its account, with what an earlier daemon has charged it."""
         self.account = self.station.accounts.open(self.key)
-        self.account.totals = self.stay.trail[-1].totals
+        self.account.totals, self.account.is_recorded = self.stay.trail[-1].totals, True
         self.observe()
 
     def hold(self) -> None:
