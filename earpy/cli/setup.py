@@ -7,9 +7,10 @@ import click
 
 from earpy.cli.common import Command, config_option
 from earpy.cli.setup_flux import flux
+from earpy.cli.setup_nats import nats
 from earpy.cli.setup_slurm import slurm
 from earpy.config.loader import load_config
-from earpy.config.systemd import systemd_unit
+from earpy.config.systemd import collector_unit, systemd_unit
 
 
 @click.group()
@@ -19,13 +20,16 @@ def setup() -> None:
 
 setup.add_command(slurm)
 setup.add_command(flux)
+setup.add_command(nats)
 
 
 @setup.command(cls=Command)
 @config_option
-def systemd(config_path: Path | None) -> None:
+@click.option("--collector", "for_collector", is_flag=True, help="Print the unit for `earpy collector` instead.")
+def systemd(config_path: Path | None, for_collector: bool) -> None:
     """Print a hardened unit for the node daemon.
 
     For example: earpy setup systemd --config /etc/ear/ear.conf > /etc/systemd/system/earpy.service
     """
-    click.echo(systemd_unit(load_config(config_path, with_secrets=False), Path(sys.executable)), nl=False)
+    unit = collector_unit if for_collector else systemd_unit
+    click.echo(unit(load_config(config_path, with_secrets=False), Path(sys.executable)), nl=False)

@@ -1,0 +1,86 @@
+"""A connection to NATS. Whoever uses it starts afresh on each, so nothing depends on what a reconnection replays."""
+
+import asyncio
+import ssl
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Literal
+
+import nats.errors
+from nats.aio.client import Client
+
+from earpy.config.model import Config
+from earpy.core.errors import EarpyError
+from earpy.dataplane import bus
+from earpy.dataplane.trouble import Trouble, one_line
+
+CONNECT_WAIT_S = 5
+PING_S = 60
+
+
+class Link:
+    def __init__(self, config: Config, role: Literal["node", "collector"]) -> None:
+        """Reads BusCaFile, so it is made before privileges are given up."""
+        accounting = config.accounting
+        host = bus.checked_host(config.node_name)
+        self._urls = list(accounting.bus_urls)
+        self._user = bus.user_name(role, host)
+        self._password = accounting.bus_password
+        self.inbox = bus.to_host(role, host, "inbox")
+        self._tls = None
+        if accounting.bus_ca_file or any(url.startswith("tls:") for url in self._urls):
+            try:
+                self._tls = ssl.create_default_context(cafile=accounting.bus_ca_file)
+            except OSError as error:
+                raise EarpyError(f"cannot use BusCaFile {accounting.bus_ca_file}: {error.strerror}") from error
+
+    async def keep(self, work: Callable[[Client], Coroutine[None, None, None]], trouble: Trouble) -> None:
+        """Runs `work` on one connection after another, for ever."""
+        while True:
+            causes = []
+            for url in self._urls:
+                try:
+                    await self._work_on(url, work)
+                except (OSError, nats.errors.Error, EarpyError) as error:
+                    causes.append(f"{url}: {self._explain(error)}")
+            await asyncio.sleep(trouble.begin("; ".join(causes)))
+
+    async def _work_on(self, url: str, work: Callable[[Client], Coroutine[None, None, None]]) -> None:
+        client = Client()
+        failure: asyncio.Future[Exception] = asyncio.Future()
+
+        async def fail(error: Exception | None = None) -> None:
+            if not failure.done():
+                failure.set_result(error or client.last_error or ConnectionError("the connection was closed"))
+
+        async def connect_and_work() -> None:
+            await client.connect(
+                url,
+                name=self._user,
+                user=self._password and self._user,
+                password=self._password and self._password.reveal(),
+                tls=self._tls,
+                inbox_prefix=self.inbox,
+                allow_reconnect=False,
+                connect_timeout=CONNECT_WAIT_S,
+                ping_interval=PING_S,
+                error_cb=fail,
+                closed_cb=fail,
+            )
+            await work(client)
+
+        task = asyncio.create_task(connect_and_work())
+        try:
+            await asyncio.wait([task, failure], return_when=asyncio.FIRST_COMPLETED)
+            error = task.exception() if task.done() else None
+            raise failure.result() if failure.done() else error or ConnectionError("the work ended")
+        finally:
+            task.cancel()
+            with suppress(Exception):  # it may never have opened, and a frozen server takes no goodbye
+                await asyncio.wait_for(client.close(), 1)
+
+    def _explain(self, error: Exception) -> str:
+        cause = one_line(error)
+        if "authorization" in cause.lower():
+            return f"{cause} for {self._user}. Check BusPassword, and that `earpy setup nats` has named this host"
+        return cause

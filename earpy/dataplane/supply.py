@@ -1,0 +1,84 @@
+"""The side of the daemon's child: it takes parcels of entries, says how far they have got, and ends with the daemon."""
+
+import asyncio
+import logging
+import os
+import pickle
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+
+import msgspec
+
+from earpy.config.model import Config
+from earpy.core.errors import EarpyError
+from earpy.dataplane import frames
+from earpy.dataplane.handover import HEARTBEAT_S, LARGEST_MESSAGE_BYTES, Parcel, Progress, Want
+from earpy.dataplane.privileges import die_with_parent
+from earpy.dataplane.trouble import Trouble, log_as
+
+log = logging.getLogger(__name__)
+
+
+class Supply:
+    def __init__(self, role: str) -> None:
+        log_as(role)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # reloading is the daemon's business
+        self._channel = socket.socket(fileno=sys.stdin.fileno())
+        try:
+            self.config: Config = pickle.loads(frames.receive(self._channel, LARGEST_MESSAGE_BYTES))
+        except (EOFError, ConnectionError):
+            sys.exit()
+        self.trouble = Trouble("entries wait in the spool", self._report)
+        self.caution: str | None = None
+        self.delivered = 0
+        self._parcels: asyncio.Queue[Parcel] = asyncio.Queue()
+
+    def run(self, prepare: Callable[["Supply"], Coroutine[None, None, None]]) -> None:
+        """`prepare` runs with the daemon's privileges, gives them up, and returns the work."""
+        try:
+            work = prepare(self)
+        except EarpyError as error:
+            with suppress(OSError):
+                self._channel.sendall(frames.framed(msgspec.msgpack.encode(Progress(0, str(error), None))))
+            sys.exit(1)
+        die_with_parent()  # even while stopped; a change of user would have undone it
+        asyncio.run(self._run(work))
+
+    async def take(self, after: int) -> Parcel:
+        self._send(Want(after))
+        while (parcel := await self._parcels.get()).after != after:
+            pass  # for a `take` that was cancelled
+        return parcel
+
+    def confirm(self, position: int) -> None:
+        self.delivered = position
+        self._report()
+
+    async def _run(self, work: Coroutine[None, None, None]) -> None:
+        reader, self._writer = await asyncio.open_connection(sock=self._channel)
+        try:
+            await asyncio.gather(self._listen(reader), self._beat(), work)
+        except Exception:
+            log.exception("failed")
+        os._exit(1)  # without waiting for a thread that waits for the database
+
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                message = await frames.read(reader, LARGEST_MESSAGE_BYTES)
+                self._parcels.put_nowait(msgspec.msgpack.decode(message, type=Parcel))
+        os._exit(0)
+
+    async def _beat(self) -> None:
+        while True:
+            self._report()
+            await asyncio.sleep(HEARTBEAT_S)
+
+    def _report(self) -> None:
+        self._send(Progress(self.delivered, self.trouble.cause, self.caution))
+
+    def _send(self, message: Want | Progress) -> None:
+        self._writer.write(frames.framed(msgspec.msgpack.encode(message)))
