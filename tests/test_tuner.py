@@ -132,9 +132,17 @@ def test_a_memory_of_another_input_neither_breaks_the_limit_nor_sticks():
 
 
 def test_stalls_do_not_stop_the_saving():
-    runs = [play(MinEnergy(), clock_app(0.1), Conditions(seconds=60, stalls_per_s=0.1), seed) for seed in range(10)]
-    assert mean(run.saving for run in runs) > 0.5 * runs[0].best_saving
+    calm, runs = (
+        [play(MinEnergy(), clock_app(0.1), Conditions(seconds=60, stalls_per_s=rate), seed) for seed in range(10)]
+        for rate in (0.0, 0.1)
+    )
+    assert mean(run.saving for run in runs) > 0.75 * mean(run.saving for run in calm) > 0.4 * runs[0].best_saving
     assert max(run.slowdown for run in runs) <= 0.055
+
+
+def test_the_interval_holds_for_a_run_of_few_long_iterations():
+    runs = [play(MinEnergy(), clock_app(0.4), SCENARIOS["long-iterations"], seed) for seed in range(30)]
+    assert mean(run.told_interval[0] <= run.saving <= run.told_interval[1] for run in runs) >= 0.9
 
 
 def test_nodes_that_wait_are_slowed_further_than_the_critical_one():

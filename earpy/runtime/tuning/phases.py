@@ -94,7 +94,8 @@ class Phases:
         self._ledger.add_estimate(window.unmeasured_s * worst_loss)
         change = change_of(window.setting, choices.default)
         shown = sample or phase.level(change if change in phase.means else DEFAULT)
-        before_w, self._power_w = self._power_w, math.exp(shown.energy - shown.time)
+        power_w = signature and signature.power_w  # known even where no whole iteration was
+        before_w, self._power_w = self._power_w, power_w or math.exp(shown.energy - shown.time)
         carried_j = window.carried_s * (before_w - self._power_w) if before_w else 0.0
         entry = Entry(time_s, span_s, iterations, span_s * self._power_w + carried_j)
         if span_s <= 1e-6 or (window.is_reference and not is_sound):
@@ -194,6 +195,12 @@ class Phases:
             else:
                 self._ledger.add(self._loop, odd.entry, Level.of(phase.level()))
         self._surprises.clear()
+
+    def book_unseen(self, span_s: float) -> None:
+        """Its power is known, but not how much work it did."""
+        if self._power_w:
+            level = self.known[-1].level()
+            self._ledger.add_doubt(0.0, span_s * (self._power_w - math.exp(level.energy - level.time)))
 
     def _book(self, odd: Surprise, phase: Phase, loss: float) -> None:
         level = phase.level()

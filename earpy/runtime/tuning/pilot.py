@@ -115,7 +115,9 @@ class Pilot(Generic[Snapshot]):
     def finish(self, progress: Progress | None) -> None:
         self._close(self._rig.snapshot(progress), progress, True, 0.0)
         if self._tuner:
-            self._tuner.finish()
+            is_tuned = self._choices and self._setting not in (None, self._choices.default)
+            unseen_s = min(self._rig.now_s() - progress.time_s, progress.period_s) if progress and is_tuned else 0.0
+            self._tuner.finish(unseen_s)
 
     def _is_overlong(self, progress: Progress | None) -> bool:
         window = self._window

@@ -16,6 +16,7 @@ LEAST_ITERATIONS = 3
 LONGER_SLOTS_FROM_S = (32.0, 64.0)  # each doubles them: a young job must learn fast, an old one cost little
 SHORTEST_CYCLE_SLOTS = 4  # one slot of each cycle is a reference
 LONGER_CYCLES_FROM_SLOT = (8, 48)
+LONE_CYCLES_FROM_SLOT = 96  # doubles them once more on a job's only node, which can add a reference at need
 GRACE_S = 2.5  # on a job's only node, a loop's first window is a reference in any case
 SHARED_SLOT_S = 1.0  # the shortest in a job of several nodes
 START_SPREAD_S = 3.0  # how far apart its nodes may see a program start
@@ -74,7 +75,8 @@ class Schedule(NamedTuple):
         length_s = slot_seconds(max(aged_s, LEAST_ITERATIONS * situation.period_s, LEAST_LAGS * lag_s))
         index = round(age_s / length_s)
         start_s = index * length_s
-        is_reference = start_s >= GRACE_S and index == drawn_reference(self.job_id, index, cycle_slots(index))
+        slots = cycle_slots(index) * (2 if index >= LONE_CYCLES_FROM_SLOT else 1)
+        is_reference = start_s >= GRACE_S and index == drawn_reference(self.job_id, index, slots)
         return Slot(start_s, start_s + length_s, is_reference)
 
     def _shared_slot(self, situation: Situation) -> Slot:

@@ -120,9 +120,12 @@ class Tuner:
             return Outcome(saved_j=0.0, saved_margin_j=0.0, lost_s=0.0)
         return self._ledger.outcome()
 
-    def finish(self) -> None:
+    def finish(self, unseen_s: float = 0.0) -> None:
+        """`unseen_s` is the time of a last iteration whose end nobody saw."""
         for loop in self._loops.values():
             loop.book_surprises()
+        if self._loops:
+            next(reversed(self._loops.values())).book_unseen(unseen_s)
 
     def recollection(self) -> list[Trial]:
         """The best-measured trials of the phase that was tuned longest."""
