@@ -29,7 +29,7 @@ class Listing(Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+            sys.stdout.reconfigure(errors="backslashreplace", write_through=False)
         try:
             return super().invoke(ctx)
         except click.ClickException as error:

@@ -16,7 +16,7 @@ from earpy.formats.text import from_cell
 Kind = Literal["applications", "loops", "summary", "job list"]
 
 BLANKS = frozenset({"", " ", "---"})
-ZEROS = BLANKS | {"0", "0.0", "0.00", "0.000000"}
+ZEROS = BLANKS | {None, "0", "0.0", "0.00", "0.000000"}
 NO_NUMBERS = UNKNOWN | {"---", "-nan", "inf", "-inf"}
 GPU_COLUMN = re.compile(r"GPU(\d{1,2})_(.+)")
 MISLABELLED, AS_WRITTEN = ["IO_MBS", "PERC_MPI", "MEM_GBS"], ["MEM_GBS", "IO_MBS", "PERC_MPI"]
@@ -33,7 +33,7 @@ class Header(NamedTuple):
     separator: str
     names: list[str]
     least_cells: int
-    gpus: list[str]  # the prefixes of their columns
+    gpus: dict[str, list[str]]  # their columns, by prefix
     counters: list[str]  # the columns that have no field of their own
     is_own: bool
     was_mislabelled: bool
@@ -73,12 +73,13 @@ def header_of(line: str) -> Header | None:
     optional = itertools.takewhile(GPU_COLUMN.fullmatch, reversed(names))
     cards = [card for card in map(GPU_COLUMN.fullmatch, names) if card and card[2] in layout.GPU_SIGNATURE]
     understood = (UNDERSTOOD | {card[0] for card in cards}) - set(layout.LOOP_FLAGS if kind == "loops" else ())
+    prefixes = [f"GPU{number}_" for number in sorted({card[1] for card in cards}, key=int)]
     return Header(
         kind=kind,
         separator=separator,
         names=names,
         least_cells=len(names) - len(list(optional)),
-        gpus=[f"GPU{number}_" for number in sorted({card[1] for card in cards}, key=int)],
+        gpus={prefix: [prefix + name for name in layout.GPU_SIGNATURE] for prefix in prefixes},
         counters=sorted(name for name in names if name and name not in understood),
         is_own="EARPY_VERSION" in names,
         was_mislabelled=was_mislabelled,

@@ -18,7 +18,7 @@ from earpy.formats.lines import EAR_SOURCE, UNDATED_SOURCE, dated
 from earpy.formats.saved_table import read_text
 from earpy.formats.sums import WEAKEST_FIRST, product, scaled, total
 
-MOST_BYTES = 256 * 2**20  # of all the files of one command, which are read before anything is stored
+MOST_BYTES = 128 * 2**20  # of all the files of one command, which are read before anything is stored
 LONGEST_S, MOST_W = 50_000_000, 1e9
 JOB_ID = re.compile(r"(\d{1,20})(?:\.0+)?")
 NODE_NAME = re.compile(r"(?!(total|sum|mean|average)$)\w[\w.-]{0,254}", re.ASCII | re.IGNORECASE)
@@ -146,17 +146,16 @@ def _fields(cells: Cells, meanings: Mapping[str, layout.Meaning], prefix: str = 
 
 
 def _metrics(cells: Cells) -> Metrics:
-    raw, gpus = cells.raw, []
-    for prefix in cells.header.gpus:
-        is_there = any(raw.get(prefix + column, "") not in ZEROS for column in layout.GPU_SIGNATURE)
-        gpu = GpuMetrics(**_fields(cells, layout.GPU_SIGNATURE, prefix)) if is_there else GpuMetrics()
-        gpus.append(gpu if any(msgspec.structs.astuple(gpu)) else GpuMetrics())
-    while gpus and gpus[-1] == GpuMetrics():
-        gpus.pop()
+    raw, gpus = cells.raw, list[GpuMetrics]()
+    for number, (prefix, columns) in enumerate(cells.header.gpus.items()):
+        if not ZEROS.issuperset(map(raw.get, columns)):
+            fields = _fields(cells, layout.GPU_SIGNATURE, prefix)
+            if any(fields.values()):
+                gpus += [GpuMetrics()] * (number - len(gpus)) + [GpuMetrics(**fields)]
     others = {}
     for column in cells.header.counters:
         try:
-            if raw.get(column, "") not in ZEROS and (value := cells.number(column)):
+            if raw.get(column) not in ZEROS and (value := cells.number(column)):
                 others[column] = value
         except EarpyError:
             if column in layout.FIGURES:

@@ -92,10 +92,11 @@ class History:
             return "new" if job.add_loop(row.loop, self._undated_s) else "known"
         if not (row.usage or row.application):
             return "empty"
+        job.has_total |= row.step is None
         if row.node is None:
             return self._take_sum(row, job)
         is_summed = f"{UNNAMED}1" in job.step_nodes.get(None, ()) and not row.node.startswith(UNNAMED)
-        if is_summed and row.node not in job.step_nodes.get(row.step, ()):
+        if is_summed and not job.has_total and row.node not in job.step_nodes.get(row.step, ()):
             return "summed"
         return _take_node(row, row.node, job)
 
@@ -116,12 +117,20 @@ class History:
 
 
 def _precedence(row: FileRow) -> tuple[object, ...]:
-    """The rows that say most come first: by node, with a date, of the whole job, by the daemon, and the longest."""
+    """The rows that say most come first: totals, then those by node, with a date, by the daemon, and the longest."""
     span = 0 if row.step is None else 1 if row.step in SPANNING else 2
     order = (
         (row.started_s - (row.ended_s or 0), row.started_s) if row.started_s else (len(row.step or ""), row.step or "")
     )
-    return (row.loop is not None, row.node is None, row.started_s is None, span, row.application is not None, order)
+    return (
+        row.loop is not None,
+        span > 0,
+        row.node is None,
+        row.started_s is None,
+        span,
+        row.application is not None,
+        order,
+    )
 
 
 def _distance_s(row: FileRow, job: HistoryJob) -> float | None:

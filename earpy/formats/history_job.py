@@ -3,6 +3,7 @@
 import bisect
 import hashlib
 import math
+from collections import defaultdict
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -62,7 +63,8 @@ class HistoryJob:
         self.step_nodes: dict[str | None, set[str]] = {}
         self.started_s, self.ended_s = math.inf, -math.inf  # of what has a date
         self.spanned: Span | None = None  # the time of its batch step
-        self._taken: dict[tuple[str, str | None], Spans] = {}
+        self.has_total = False  # earpy's own files give it, and then no step adds to it
+        self._taken: dict[tuple[str, str | None], Spans] = defaultdict(Spans)
         self._last_step_ended_s: dict[str, float] = {}
         self._loops = {(loop.node, loop.id) for loop in record.loops}
         for usage in record.usages:
@@ -84,17 +86,17 @@ class HistoryJob:
 
     def add_usage(self, usage: NodeUsage, *, is_counted: bool = True) -> bool:
         """Whether any of it was new. The job's total gets the part that no other step covers."""
-        spans = self._spans(usage.node, usage.step).free(usage)
+        spans = self._taken[usage.node, usage.step].free(usage)
         for piece in [part_of(usage, span) for span in spans]:
             if piece.step is not None:
                 self._add(piece)
-            if is_counted:
+            if piece.step is None or (is_counted and not self.has_total):
                 for part in self._uncounted_parts(piece):
                     self._add(replace(part, step=None, step_name=None))
         return bool(spans)
 
     def _uncounted_parts(self, usage: NodeUsage) -> list[NodeUsage]:
-        gaps = self._spans(usage.node, None).free(usage)
+        gaps = self._taken[usage.node, None].free(usage)
         if usage.step not in SPANNING or not usage.energy.total_j or not gaps:
             return [part_of(usage, gap) for gap in gaps]
         # Its energy includes that of the steps that came first, so the gaps get the rest.
@@ -147,9 +149,6 @@ class HistoryJob:
             entry, run=self.run, id=int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest()) >> 1
         )
 
-    def _spans(self, node: str, step: str | None) -> Spans:
-        return self._taken.setdefault((node, step), Spans())
-
     def _add(self, usage: NodeUsage) -> None:
         self.new.usages.append(self._named(usage, (float(usage.started_s), float(usage.ended_s))))
         self._keep(usage)
@@ -158,7 +157,7 @@ class HistoryJob:
         node, step = usage.node, usage.step
         self.usages.setdefault((node, step), []).append(usage)
         self.step_nodes.setdefault(step, set()).add(node)
-        self._spans(node, step).take(usage)
+        self._taken[node, step].take(usage)
         if step not in SPANNING:
             self._last_step_ended_s[node] = max(self._last_step_ended_s.get(node, 0.0), usage.ended_s)
         if usage.energy.source != UNDATED_SOURCE and dated(usage.started_s):

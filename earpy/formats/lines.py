@@ -70,7 +70,7 @@ def programs_of(applications: list[Application]) -> list[list[Application]]:
 def job_use(record: JobRecord, usages: list[NodeUsage]) -> Use:
     """A node that has told of a step but not of the whole job lowers the coverage."""
     use = use_of(usages)
-    if use.node_count:
+    if use.node_count and record.run.scheduler != "ear":  # a file may give one node two names
         use.energy.coverage *= use.node_count / len({usage.node for usage in record.usages})
     return use
 

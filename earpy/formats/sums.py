@@ -199,8 +199,8 @@ def program_of(applications: Sequence[Application]) -> Program:
 def saving_of(applications: Sequence[Application]) -> Saving | None:
     """Margins are added, not squared: the nodes of a job share their reference windows, and so their errors."""
     tuned = [entry for entry in applications if entry.saved_j is not None]
-    if not tuned:
-        return None
+    if len(tuned) < 2:
+        return Saving(tuned[0].saved_j or 0.0, tuned[0].saved_margin_j, tuned[0].lost_s) if tuned else None
     margins = [entry.saved_margin_j for entry in tuned]
     programs = grouped(tuned, lambda entry: (entry.step, entry.application)).values()
     lost_s = total(mean(entry.lost_s for entry in nodes) for nodes in programs)
