@@ -81,7 +81,7 @@ class Notices:
         if not stay.is_entered:
             self._stretch(tenant, notice)
         tenant.observe()
-        mark = stay.at(time_s)
+        mark = stay.at(max(time_s, stay.first.time_s) if stay.is_entered else time_s)
         mark = mark._replace(gap_s=mark.gap_s or gap_s)
         if stay.first.time_s == mark.time_s:
             stay.first = mark
