@@ -27,6 +27,7 @@ from earpy.store.schema import (
     meters,
     nodes,
     runs,
+    state,
     totals,
 )
 from earpy.store.values import label
@@ -60,12 +61,15 @@ class Report:
             self.only.pop("user", None)
             self.only["owner"] = owners
         self.sums: dict[str | None, dict[str, float]] = defaultdict(dict)
+        # No entry of a job is longer, which bounds the search by their ends.
+        longest_s = 2 * connection.execute(select(state.c.longest_run_s)).scalar_one()
+        self.ends_soon = entries.c.ended_s <= self.until_s + longest_s
 
     def rows(self) -> list[ReportRow]:
         named = {self.by, *self.only} - {None}
         if self.since_s == self.until_s:
             return []
-        if named <= {"node", "island"}:
+        if named <= {"node", "island"} and (named or self.has_meters()):
             self.add_meters()
             self.add_unmetered_jobs()
             if named:
@@ -74,7 +78,7 @@ class Report:
                 self.add_jobs(["saved_j"])
         elif named & {"node", "island"}:
             source = entries.join(runs, runs.c.number == entries.c.run)
-            self.add_entries(source, IS_JOB, self.since_s, self.until_s)
+            self.add_entries(source, and_(IS_JOB, self.ends_soon), self.since_s, self.until_s)
             self.add_savings(source)
         else:
             self.add_jobs(AMOUNTS)
@@ -140,10 +144,13 @@ class Report:
             source = source.outerjoin(nodes, nodes.c.name == entries.c.node)
         share = share_within(entries.c.started_s, entries.c.ended_s, self.since_s, self.until_s)
         statement = select(func.sum(entries.c.joules * share)).select_from(source)
-        statement = statement.where(IS_SAVING, overlaps(self.since_s, self.until_s))
+        statement = statement.where(IS_SAVING, self.ends_soon, overlaps(self.since_s, self.until_s))
         columns = {**job_columns(runs), "node": entries.c.node, "island": nodes.c.island}
         for saved_j, key in self.grouped(statement, columns):
             self.note(key, ["saved_j"], [saved_j])
+
+    def has_meters(self) -> bool:
+        return bool(self.connection.scalar(select(func.count()).where(nodes.c.metered_since_s < self.until_s)))
 
     def add_meters(self) -> None:
         pieces = [(self.since_s, self.until_s)]
@@ -178,7 +185,7 @@ class Report:
         )
         if last_s := self.connection.scalar(select(func.max(nodes.c.unmetered_until_s)).where(is_unmetered)):
             source = entries.join(nodes, and_(nodes.c.name == entries.c.node, is_unmetered))
-            self.add_entries(source, and_(IS_JOB, entries.c.ended_s <= last_s), self.since_s, until_s)
+            self.add_entries(source, and_(IS_JOB, self.ends_soon, entries.c.ended_s <= last_s), self.since_s, until_s)
 
 
 def to_row(key: str | None, sums: dict[str, float]) -> ReportRow:
