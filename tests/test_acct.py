@@ -66,6 +66,7 @@ def other_jobs():
         return make_run(job, **{"user": "bob", "uid": 1002, "started_s": START_S + days * DAY_S} | more)
 
     yield usage(later(1, 20), "n1", energy={"quality": "simulated", "is_apportioned": True, "covered_s": 500.0})
+    yield from (loop(later(1, 20), "n1", index / 2) for index in range(1100))
     yield usage(later(2, 21), "n1", power_w=None, energy={"quality": None, "covered_s": 0.0}, is_cut_short=True)
     yield usage(later(3, 22), "n1", "0")
     yield from (usage(later(4, 30 + task, alias=f"30_{task}"), "n1") for task in (0, 1))
@@ -210,7 +211,12 @@ def test_savings_decisions_loops_and_events(site):
     ]
     assert [row["Event_type"] for row in acct(site, "-x", "12.0")] == ["clock_refused"]
     assert csv_rows(earpy("acct", *site, "-x", "-j", "12", "-c", "-").stdout)[0]["Text"] == "'=taken"
-    assert "No loops found" in earpy("acct", *site, "-r", "-j", "20", expect=1).stderr
+    assert "No loops found" in earpy("acct", *site, "-r", "-j", "21", expect=1).stderr
+
+
+def test_the_loops_of_a_large_job_are_printed_in_blocks(site, monkeypatch):
+    monkeypatch.setattr("earpy.cli.acct.MOST_SORTED_DETAILS", 1)
+    assert [row["NOTES"] for row in acct(site, "-r", "-j", "20")] == ["simulated, apportioned"] * 1100
 
 
 def test_loops_and_their_jobs_as_files(site, tmp_path):

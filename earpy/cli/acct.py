@@ -1,6 +1,7 @@
 """`earpy acct`, which is also `eacct`."""
 
 import functools
+import math
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -19,6 +20,7 @@ from earpy.formats.job_json import job_fields
 from earpy.formats.lines import lines_of, whole_records
 
 USUAL_LIMIT = 20
+MOST_SORTED_DETAILS = 100_000  # a job on 10,000 nodes may have more loops than fit the memory
 DETAIL_NAMES = {"loops": "loops", "choices": "decisions", "events": "events"}
 
 Options = dict[str, Any]
@@ -42,7 +44,7 @@ Options = dict[str, Any]
 @click.option("-x", "--events", is_flag=False, flag_value="", metavar="[JOB]", help="The jobs' events.")
 @click.option("--decisions", "choices", is_flag=True, help="The policy's decisions, with their reasons.")
 @click.option("--savings", is_flag=True, help="What earpy saved, and the time that it cost.")
-@click.option("-F", "--format", "letters", metavar="LETTERS", help="The columns, a letter each: see below.")
+@click.option("-F", "--format", "letters", metavar="LETTERS", help="The columns, a letter each: see above.")
 @click.option("-g", "--show-gpus", is_flag=True, help="The GPU columns, also where -F lacks them.")
 @click.option("-p", "--avx", is_flag=True, help="Add the share of AVX-512 instructions.")
 @click.option("-c", "--csv", metavar="FILE", help="Append CSV in EAR's layout. no_file is standard output.")
@@ -78,7 +80,8 @@ def acct(**options: Any) -> None:
             query = replace(query, details=("loops",))
     else:
         rows = answers(config, query, verbose=options["verbose"])
-        records = whole_records(row for row in rows if isinstance(row, JobRecord))
+        most_details = math.inf if options["as_json"] or options["with_jobs"] else MOST_SORTED_DETAILS
+        records = whole_records((row for row in rows if isinstance(row, JobRecord)), most_details)
     found = Found(query)
     if options["as_json"]:
         print_json("jobs", (_priced(job_fields(record, query.details), tariff) for record in found.watch(records)))
@@ -99,6 +102,7 @@ class Found:
         self.missing = self._names = query.jobs
 
     def watch(self, records: Iterable[JobRecord]) -> Iterator[JobRecord]:
+        last_run = None
         for record in records:
             if self._names:
                 if not (narrowed := with_named_steps(record, self._names)):
@@ -108,7 +112,8 @@ class Found:
                 self.missing = tuple(
                     name for name in self.missing if name.id not in spellings or name.step not in steps
                 )
-            self.count += 1
+            self.count += record.run != last_run
+            last_run = record.run
             yield record
 
 

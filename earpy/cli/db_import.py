@@ -18,7 +18,7 @@ from earpy.formats.ear_csv_reader import FileRow, read_files
 from earpy.formats.history import Fate, History
 from earpy.formats.job_json import JSON_VERSION
 from earpy.formats.lines import dated, whole_records
-from earpy.formats.text import to_json
+from earpy.formats.text import printable, to_json
 from earpy.store.database import Store, Viewer, open_store
 
 IDS_A_QUERY = 500
@@ -64,7 +64,13 @@ def import_(paths: Sequence[Path], date: str | None, dry_run: bool, as_json: boo
         lines = {fate: history.fates[fate] for fate in FATES}
         click.echo(
             to_json(
-                {"version": JSON_VERSION, "stored": not dry_run, "jobs": len(records), "lines": lines, "notes": notes}
+                {
+                    "version": JSON_VERSION,
+                    "stored": not dry_run,
+                    "jobs": len(records),
+                    "lines": lines,
+                    "notes": list(map(printable, notes)),
+                }
             )
         )
         return

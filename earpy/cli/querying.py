@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import click
-import msgspec
 
 from earpy.cli.common import Command, config_option, load_users_config
 from earpy.config import values
@@ -27,15 +26,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Listing(Command):
     """Survives a locale that lacks a letter, and lets click see a pipe that was closed."""
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace", write_through=False)
         try:
-            return super().invoke(ctx)
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise click.ClickException(printable(str(error))) from error
         except click.ClickException as error:
             raise click.ClickException(printable(error.format_message())) from error
-        finally:
-            sys.stdout.flush()
 
 
 class Tariff(NamedTuple):
@@ -122,7 +124,7 @@ def answers(config: Config, query: AnyQuery, *, verbose: bool) -> Iterator[Row]:
 
     started_s = time.monotonic()
     if verbose:
-        tell(f"Asking: {msgspec.json.encode(query).decode(errors='replace')}")
+        tell(f"Asking: {query!r}")
     yield from ask(config, query)
     if verbose:
         tell(f"Answered and printed in {time.monotonic() - started_s:.3f} s")

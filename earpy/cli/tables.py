@@ -33,7 +33,8 @@ def moment(time_s: float | None) -> str:
 
 
 def text(value: str | None) -> str:
-    return printable(value) if value and value.strip(" ") else UNKNOWN
+    """Two spaces would pass for the gap between columns."""
+    return printable(value).strip().replace("  ", " \\x20") if value and value.strip(" ") else UNKNOWN
 
 
 def width_of(cell: str) -> int:

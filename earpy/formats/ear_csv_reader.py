@@ -2,24 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from earpy.config.node_range import MOST_NODES, short_name
-from earpy.core.entries import Application, Energy, GpuMetrics, LoopSample, Metrics, NodeUsage, Run
+from earpy.core.entries import Application, Energy, LoopSample, Metrics, NodeUsage, Run
 from earpy.core.errors import EarpyError
 from earpy.formats import ear_csv_layout as layout
-from earpy.formats.ear_csv_cells import ZEROS, Cells, lines_in
+from earpy.formats.ear_csv_cells import Cells, lines_in
+from earpy.formats.ear_csv_signature import LONGEST_S, MOST_W, metrics_in, summary_metrics_in
 from earpy.formats.lines import EAR_SOURCE, UNDATED_SOURCE, dated
 from earpy.formats.saved_table import read_text
-from earpy.formats.sums import WEAKEST_FIRST, product, scaled, total
+from earpy.formats.sums import WEAKEST_FIRST, product, total
 
 MOST_BYTES = 128 * 2**20  # of all the files of one command, which are read before anything is stored
-LONGEST_S, MOST_W = 50_000_000, 1e9
 JOB_ID = re.compile(r"(\d{1,20})(?:\.0+)?")
 NODE_NAME = re.compile(r"(?!(total|sum|mean|average)$)\w[\w.-]{0,254}", re.ASCII | re.IGNORECASE)
 OWN_ID = re.compile(r"[\w+.-]{1,64}")
@@ -108,7 +107,7 @@ def _row(path: Path, cells: Cells, made_up_id: str | None) -> FileRow:
     row.started_s = dated(cells.time_s("EARPY_START_S") or cells.time_s("JOB_START_TIME"))
     row.ended_s = row.started_s and max(row.started_s, cells.time_s("JOB_END_TIME") or 0)
     if kind != "job list":
-        metrics = _summary_metrics(cells, row.node_count) if kind == "summary" else _metrics(cells)
+        metrics = summary_metrics_in(cells, row.node_count) if kind == "summary" else metrics_in(cells)
         row.application = _application(cells, row, metrics)
         row.usage = _usage(cells, row, metrics)
     return row
@@ -131,52 +130,6 @@ def _step(cells: Cells) -> str | None:
     if text.lower() in STEP_WORDS or (cells.header.is_own and text):
         return STEP_WORDS.get(text.lower(), text)
     raise EarpyError(f"line {cells.line}: {text[:40]!r} is no step")
-
-
-def _fields(cells: Cells, meanings: Mapping[str, layout.Meaning], prefix: str = "") -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for column, meaning in meanings.items():
-        if meaning.field.endswith("_khz"):
-            fields[meaning.field] = cells.whole(prefix + column)
-        else:
-            most = LONGEST_S if meaning.field == "time_s" else MOST_W if meaning.field.endswith("_w") else 1e20
-            value = (cells.number if meaning.may_be_zero else cells.figure)(prefix + column, most=most)
-            fields[meaning.field] = product(value, meaning.scale)
-    return fields
-
-
-def _metrics(cells: Cells) -> Metrics:
-    raw, gpus = cells.raw, list[GpuMetrics]()
-    for number, (prefix, columns) in enumerate(cells.header.gpus.items()):
-        if not ZEROS.issuperset(map(raw.get, columns)):
-            fields = _fields(cells, layout.GPU_SIGNATURE, prefix)
-            if any(fields.values()):
-                gpus += [GpuMetrics()] * (number - len(gpus)) + [GpuMetrics(**fields)]
-    others = {}
-    for column in cells.header.counters:
-        try:
-            if raw.get(column) not in ZEROS and (value := cells.number(column)):
-                others[column] = value
-        except EarpyError:
-            if column in layout.FIGURES:
-                raise
-            cells.remark(f"the column {column[:40]} is not EAR's and holds no number, so it is passed over")
-    return Metrics(**_fields(cells, layout.SIGNATURE), gpus=tuple(gpus), others=others)
-
-
-def _summary_metrics(cells: Cells, node_count: int) -> Metrics:
-    """A summary has means over the nodes, clocks in GHz, and pairs such as 300/250 for the GPUs."""
-    for column in ("AVG_CPUFREQ_KHZ", "AVG_IMCFREQ_KHZ", "DEF_FREQ_KHZ", "G_FREQ"):
-        if (cells.text(column) or "").upper() == "TURBO":
-            cells.remark("the default clock is TURBO, which is no figure and is shown as unknown")
-            cells.raw[column] = ""
-        cells.raw[column] = f"{(cells.number(column) or 0) * 1e6:.0f}"
-    for pair, columns in (("G_POW_T_U", ["G_POWER_W"]), ("G_UTIL_G_MEM", ["G_UTIL_PERC", "G_MEM_UTIL_PERC"])):
-        cells.raw.update(zip(columns, cells.raw.get(pair, "").replace("%", "").split("/"), strict=False))
-    cells.raw["G_FREQ_KHZ"] = cells.raw["G_FREQ"]
-    gpu, metrics = GpuMetrics(**_fields(cells, layout.GPU_SIGNATURE, "G_")), _metrics(cells)
-    flops_per_s = product(product(cells.figure("GFLOPS_W"), metrics.power_w), 1e9)
-    return scaled(replace(metrics, flops_per_s=flops_per_s, gpus=(gpu,) if gpu.power_w else ()), node_count)
 
 
 def _application(cells: Cells, row: FileRow, metrics: Metrics) -> Application | None:
@@ -279,5 +232,5 @@ def _loop(cells: Cells, row: FileRow) -> LoopSample:
         loop=cells.whole("LOOPID", 2**62),
         level=cells.whole("LOOP_NEST_LEVEL"),
         calls_per_iteration=cells.figure("LOOP_SIZE"),
-        metrics=_metrics(cells),
+        metrics=metrics_in(cells),
     )

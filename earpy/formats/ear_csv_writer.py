@@ -133,8 +133,8 @@ def loop_row(run: Run, loop: LoopSample, kind: EnergySum) -> str:
         "EARPY_TIME_S": time_s and f"{time_s:.6f}",
         "EARPY_DURATION_S": loop.duration_s,
         "EARPY_ITERATIONS": loop.iterations,
-        SIMULATED: kind.quality == "simulated",
-        ESTIMATED: kind.quality == "estimated",
+        SIMULATED: kind.quality and kind.quality == "simulated",
+        ESTIMATED: kind.quality and kind.quality == "estimated",
         APPORTIONED: kind.apportioned,
     }
     return _row(cells, LOOP_PLACES)

@@ -1,6 +1,7 @@
 """A job as the lines of a list: its total, then each step and program. Tables and CSV files share them."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -31,10 +32,14 @@ class Line(msgspec.Struct, kw_only=True):
 Part = tuple[list[NodeUsage], list[Application]]
 
 
-def whole_records(pieces: Iterable[JobRecord]) -> Iterator[JobRecord]:
+def whole_records(pieces: Iterable[JobRecord], most_details: float = math.inf) -> Iterator[JobRecord]:
+    """A job with more loops and decisions than `most_details` comes several times, each with some of them."""
     for _, group in itertools.groupby(pieces, lambda piece: piece.number):
-        record, *rest = group
-        for piece in rest:
+        record = next(group)
+        for piece in group:  # noqa: B031
+            if len(record.loops) + len(record.choices) >= most_details:
+                yield record
+                record = msgspec.structs.replace(record, loops=[], choices=[], events=[])
             record.usages.extend(piece.usages)
             record.applications.extend(piece.applications)
             record.loops.extend(piece.loops)
