@@ -113,7 +113,10 @@ class NatsServer(Process):
         super().__init__(["nats-server", "-c", self.folder / "nats-server.conf"], self.folder / "log")
 
     def secrets_path(self, host: str) -> Path:
-        return next(self.folder.glob(f"*/{host}.secrets"))
+        return next(filter(Path.exists, (self.folder / role / f"{host}.secrets" for role in ("nodes", "collectors"))))
+
+    def password(self, host: str) -> str:
+        return self.secrets_path(host).read_text().strip().removeprefix("BusPassword=")
 
     def settings(self, host: str) -> str:
         return f"BusUrl={self.url}\n{self._trust}SecretsFile={self.secrets_path(host)}\n"

@@ -1,11 +1,19 @@
 """Real collectors, NATS servers and MUNGE services on loopback, and entries to send through them."""
 
+import json
+import os
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from benchmarks.ingest_site import CollectorProcess, NatsServer, Process, free_port, write_config
 from earpy.core.entries import Energy, LoopSample, NodeUsage, Run
+from earpy.core.errors import EarpyError
+from earpy.core.queries import JobQuery
+from earpy.dataplane.client import ask
+from earpy.dataplane.privileges import Owner, become
 from tests.node_support import wait_for
 from tests.support import require
 
@@ -47,3 +55,29 @@ def munge_server(folder):
     with Process([require("munged"), "-F", "-f", f"--socket={folder}/socket", *files], folder / "log"):
         wait_for((folder / "pid").exists)
         yield folder / "socket"
+
+
+def job_ids(config, **filters):
+    """One for each stored usage, as we are shown them."""
+    records = ask(config, JobQuery(limit=None, **filters))
+    return sorted(int(record.run.id) for record in records for _ in record.usages)
+
+
+def as_user(uid, function):
+    """Its result, or its EarpyError's text, from a fork that is that user."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can ask as another user")
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            become(Owner(uid, uid, [], "/"), {})
+            result = function()
+        except BaseException as error:
+            result = str(error) if isinstance(error, EarpyError) else repr(error)
+        os.write(writing, json.dumps(result).encode())
+        os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        text = pipe.read()
+    os.waitpid(pid, 0)
+    return json.loads(text)

@@ -103,7 +103,8 @@ class BusReader:
             self._is_over.set()
 
     async def _store(self, parcels: list[Msg]) -> None:
-        deliveries, tokens = [], defaultdict(list)
+        deliveries = []
+        tokens: dict[str, list[bytes]] = defaultdict(list)
         for parcel in parcels:
             node = bus.sender(parcel.subject)
             token, lines = bus.unpack(parcel.data)

@@ -6,8 +6,9 @@ import logging
 import os
 import socket
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -27,17 +28,19 @@ from earpy.store.database import StoreUnavailable, Viewer
 THREADS = 8
 THREADS_A_USER = 2
 QUESTIONS_A_USER = 64
-MOST_STRANGERS = 256  # connections that have not asked yet; the oldest makes way
+MOST_STRANGERS = 512  # connections that have not asked yet; the oldest makes way
 QUESTION_WAIT_S = 10.0
 SIGN_OF_LIFE_S = 5.0
 PART_LIMIT_S = 330.0  # the database gives up on a statement sooner, unless it is frozen
 READER_WAIT_S = 1800.0  # a pager's; it holds no thread and no transaction
 
+Seal = Callable[[bytes], Awaitable[bytes]]
+
 log = logging.getLogger(__name__)
 
 
 class Conversation:
-    def __init__(self, writer: asyncio.StreamWriter, nonce: bytes, seal: Callable[[bytes], bytes] | None) -> None:
+    def __init__(self, writer: asyncio.StreamWriter, nonce: bytes, seal: Seal | None) -> None:
         self._writer = writer
         self._nonce = nonce
         self._seal = seal
@@ -47,7 +50,7 @@ class Conversation:
         self, text: bytes = b"", *, is_last: bool = False, error: str | None = None, is_passing: bool = False
     ) -> None:
         message = msgspec.msgpack.encode(Part(self._nonce, next(self._numbers), text, is_last, error, is_passing))
-        self._writer.write(frames.framed(await asyncio.to_thread(self._seal, message) if self._seal else message))
+        self._writer.write(frames.framed(await self._seal(message) if self._seal else message))
         await asyncio.wait_for(self._writer.drain(), READER_WAIT_S)
 
 
@@ -58,6 +61,7 @@ class Desk:
         self._keeper = keeper
         self._owner_uid = owner_uid
         self._threads = ThreadPoolExecutor(THREADS)
+        self._munge_threads = ThreadPoolExecutor(2)  # apart, so that a frozen munged holds up nothing else
         self._turns: WeakValueDictionary[int, asyncio.Semaphore] = WeakValueDictionary()
         self._questions: Counter[int] = Counter()
         self._strangers: dict[asyncio.StreamWriter, None] = {}
@@ -83,18 +87,20 @@ class Desk:
             oldest.transport.abort()
         writer.write(frames.framed(msgspec.msgpack.encode(Greeting(dialogue.DIALOGUE_VERSION, os.geteuid()))))
         message = await asyncio.wait_for(frames.read(reader, dialogue.LARGEST_FRAME_BYTES), QUESTION_WAIT_S)
-        connection, munge = writer.get_extra_info("socket"), None
+        connection = writer.get_extra_info("socket")
+        seal: Seal | None = None
         if connection.family == socket.AF_UNIX:
             peer = peer_of(connection)
         else:
             munge = Munge(self.config.accounting.munge_socket)
-            message, uid, gid = await asyncio.to_thread(munge.unseal, message)
-            peer = Peer(0, uid, gid)
+            in_thread = partial(asyncio.get_running_loop().run_in_executor, self._munge_threads)
+            message, uid, gid = await in_thread(munge.unseal, message)
+            peer, seal = Peer(0, uid, gid), lambda text: in_thread(munge.seal, text, uid)
         self._strangers.pop(writer, None)
         question = msgspec.msgpack.decode(message, type=Question)
         if len(question.nonce) > 64:
             raise ValueError("not a nonce")
-        conversation = Conversation(writer, question.nonce, munge and (lambda text: munge.seal(text, peer.uid)))
+        conversation = Conversation(writer, question.nonce, seal)
         self._questions[peer.uid] += 1
         try:
             if self._questions[peer.uid] > QUESTIONS_A_USER:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Door:
-    """Tries at once, while we may still be root and have any port."""
+    """Tries at once, since root may have a port that we later cannot."""
 
     def __init__(self, name: str, bind: Callable[[], socket.socket | None]) -> None:
         self._name = name
@@ -42,8 +42,8 @@ class Door:
                     return
             except OSError as error:
                 is_taken = error.errno in (errno.EAGAIN, errno.EADDRINUSE)
-                trouble.begin("another process has it; waiting to take over" if is_taken else error)
-                await asyncio.sleep(RETRY_S)
+                pause_s = trouble.begin("another process has it; waiting to take over" if is_taken else error)
+                await asyncio.sleep(min(pause_s, RETRY_S) if is_taken else pause_s)
         server = await asyncio.start_server(handler, sock=self._listener, backlog=socket.SOMAXCONN)
         log.info("answering on %s", self._name)
         await server.serve_forever()
@@ -53,21 +53,17 @@ def unix_door(config: Config, folder: int) -> Door:
     def bind() -> socket.socket:
         lock = os.open(LOCK_NAME, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder)
         listener = socket.socket(socket.AF_UNIX)
-        umask = os.umask(0o111)
         try:
-            if os.geteuid() == 0:
-                os.fchown(lock, os.fstat(folder).st_uid, -1)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # for as long as we live
             path = by_descriptor(folder) / dialogue.SOCKET_NAME
             path.unlink(missing_ok=True)
             listener.bind(str(path))
+            path.chmod(0o666)
             listener.listen(socket.SOMAXCONN)
         except OSError:
             os.close(lock)
             listener.close()
             raise
-        finally:
-            os.umask(umask)
         return listener
 
     return Door(str(dialogue.socket_folder(config) / dialogue.SOCKET_NAME), bind)

@@ -50,7 +50,7 @@ class Intake:
 
     def _add_set_aside(self, store: Store) -> None:
         for node, rejects in self._set_aside.revisit():
-            rejects[:] = _add(store, [Delivery(node, each.line) for each in rejects]).get(node, [])
+            rejects[:] = _add(store, [Delivery(node, each.lines) for each in rejects]).get(node, [])
 
     async def _persist(self, work: Callable[[Store], Result]) -> Result:
         while True:
@@ -67,11 +67,15 @@ def _add(store: Store, deliveries: Sequence[Delivery]) -> Rejects:
     entries: list[AnyEntry] = []
     rejects: Rejects = defaultdict(list)
     for node, lines in deliveries:
+        bad_lines, cause = [], None
         for line in filter(None, lines.split(b"\n")):
             try:
                 entries.append(_decode(node, line))
             except (ValueError, RecursionError) as error:
-                rejects[node].append(reject(line, error))
+                bad_lines.append(line)
+                cause = cause or error
+        if bad_lines:
+            rejects[node].append(reject(b"\n".join(bad_lines), cause))
     for first in range(0, len(entries), BATCH_ENTRIES):
         _add_or_halve(store, entries[first : first + BATCH_ENTRIES], rejects)
     return rejects

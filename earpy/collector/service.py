@@ -43,11 +43,12 @@ class Collector:
         admin_uid = 0 if os.geteuid() == NOBODY_UID else os.geteuid()
         owner = owner_to_become(accounting)
         os.close(_own_folder(state_path / "collector", 0o700, owner))
-        self._doors = [unix_door(config, _own_folder(dialogue.socket_folder(config), 0o755, owner))]
-        self._doors += [tcp_door(config, address) for address in accounting.collector_addresses]
+        socket_folder = _own_folder(dialogue.socket_folder(config), 0o755, owner)
+        self._doors = [tcp_door(config, address) for address in accounting.collector_addresses]
         self.caution = become(owner, _needed_paths(accounting))
         if self.caution:
             log.warning("%s", self.caution)
+        self._doors.append(unix_door(config, socket_folder))
         self._keeper = Keeper(accounting)
         self.desk = Desk(config, self._keeper, admin_uid)
         self.intake = Intake(self._keeper, SetAside(state_path / "collector" / "set-aside"), trouble)

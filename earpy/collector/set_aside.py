@@ -19,17 +19,17 @@ log = logging.getLogger(__name__)
 
 
 class Reject(msgspec.Struct, frozen=True):
-    cause: str
-    entry: str  # byte for byte, as Latin-1
+    cause: str  # of the first
+    entries: str  # one a line; byte for byte, as Latin-1
     time_s: float = msgspec.field(default_factory=time.time)
 
     @property
-    def line(self) -> bytes:
-        return self.entry.encode("latin-1")
+    def lines(self) -> bytes:
+        return self.entries.encode("latin-1")
 
 
-def reject(line: bytes, cause: object) -> Reject:
-    return Reject(one_line(cause), line.decode("latin-1"))
+def reject(lines: bytes, cause: object) -> Reject:
+    return Reject(one_line(cause), lines.decode("latin-1"))
 
 
 class SetAside:
@@ -53,7 +53,7 @@ class SetAside:
         except OSError as error:
             log.error("cannot set bad entries aside in %s, so they stay on their node: %s", path, error)
             return False
-        log.warning("set %d entries aside in %s; the first: %s", len(rejects), path, rejects[0].cause)
+        log.warning("bad entries are set aside in %s; the first: %s", path, rejects[0].cause)
         return True
 
     def revisit(self) -> Iterator[tuple[str, list[Reject]]]:
@@ -67,12 +67,10 @@ class SetAside:
                 for line in file:
                     with suppress(ValueError):  # torn by a crash, so its node has sent it again
                         rejects.append(msgspec.json.decode(line, type=Reject))
-                count = len(rejects)
                 yield path.name.partition(".")[0], rejects
                 if not rejects:
                     path.unlink()
-                if count != len(rejects):
-                    log.info("stored %d entries that had been set aside in %s", count - len(rejects), path)
+                    log.info("the entries that were set aside in %s are now stored", path)
 
 
 def _lines(rejects: list[Reject]) -> bytes:

@@ -45,6 +45,7 @@ def ask(config: Config, query: AnyQuery) -> Iterator[Row]:
                 raise EarpyError(f"the collector's answer broke off, so this is incomplete: {cause}") from error
             causes.append(f"{address or dialogue.socket_folder(config) / dialogue.SOCKET_NAME}: {cause}")
     remedy = "`earpy daemon` or `earpy collector` must run on this host, or at a CollectorAddress of ear.conf."
+    remedy += " If the daemon runs, `earpy doctor` says what is wrong."
     raise EarpyError(f"no collector answers ({'; '.join(causes)}). {remedy}")
 
 

@@ -89,7 +89,9 @@ class Courier:
         with channel:
             with far_end:
                 command = [sys.executable, "-P", "-m", module]
-                child = subprocess.Popen(command, stdin=far_end, stdout=subprocess.DEVNULL, start_new_session=True)
+                child = subprocess.Popen(
+                    command, stdin=far_end.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
+                )
             self._wanted, self._has_reported = None, False
             try:
                 channel.settimeout(SILENCE_S)

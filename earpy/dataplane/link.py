@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 import nats.errors
 from nats.aio.client import Client
@@ -53,25 +53,31 @@ class Link:
             if not failure.done():
                 failure.set_result(error or client.last_error or ConnectionError("the connection was closed"))
 
+        async def judge(error: Exception) -> None:
+            """A message with broken headers is reported here too, and must not cost the connection."""
+            if not client.is_connected or "permissions violation" in str(error):
+                await fail(error)
+
         async def connect_and_work() -> None:
             await client.connect(
                 url,
                 name=self._user,
-                user=self._password and self._user,
-                password=self._password and self._password.reveal(),
+                user=self._user if self._password else None,
+                password=self._password.reveal() if self._password else None,
                 tls=self._tls,
                 inbox_prefix=self.inbox,
                 allow_reconnect=False,
                 connect_timeout=CONNECT_WAIT_S,
                 ping_interval=PING_S,
-                error_cb=fail,
+                error_cb=judge,
                 closed_cb=fail,
             )
             await work(client)
 
         task = asyncio.create_task(connect_and_work())
+        endings: list[asyncio.Future[Any]] = [task, failure]
         try:
-            await asyncio.wait([task, failure], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             error = task.exception() if task.done() else None
             raise failure.result() if failure.done() else error or ConnectionError("the work ended")
         finally:

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from earpy.config.files import is_open_to_others
@@ -118,7 +119,8 @@ class Spool:
             del self._segments[: len(done)]
             self.used_bytes -= sum(segment.end - segment.start for segment in done)
         for segment in done:
-            self._path_of(segment.name).unlink(missing_ok=True)
+            with suppress(OSError):  # a disk that has turned read-only must not stop the delivery
+                self._path_of(segment.name).unlink()
         # In place, so that a full disk allows it. If it is lost, entries go twice and are stored once.
         with suppress(OSError), os.fdopen(self._open_file(DELIVERED_NAME), "wb") as file:
             file.write(_framed(b"%020d" % position))
@@ -163,6 +165,8 @@ class Spool:
                 segments.append(Segment(int(name[1]), int(name[1]) + path.stat().st_size))
             elif name:
                 log.warning("%s is of another version of earpy, and is left for it", self.path / path.name)
+        for segment, following in pairwise(segments):
+            segment.end = min(segment.end, following.start)  # the rest was torn by a full disk
         delivered = 0
         with suppress(FileNotFoundError, ValueError):
             delivered = int(_checked((folder / DELIVERED_NAME).read_bytes().rstrip()))
