@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from benchmarks.private_slurm import _show_installation
 from earpy.core.errors import EarpyError
 
 PATIENCE_S = 120
@@ -49,7 +50,10 @@ class PrivateFlux:
             f'[resource]\nnoverify = true\n[[resource.config]]\nhosts = "{hosts}"\ncores = "{cores}"\n'
             f'gpus = "0"\n{self._config}'
         )
+        (self.folder / "spare").mkdir()
+        mounts = _show_installation(self.folder / "spare") if os.geteuid() == 0 else ""
         command = [
+            *(["unshare", "--mount", "sh", "-ec", f'{mounts}exec "$@"', "sh"] if mounts else []),
             *self._become(self._owner),
             *("flux", "start", f"--test-size={len(self.nodes)}", f"--test-hosts={hosts}", "--test-exit-mode=leader"),
             *(f"--test-rundir={self.folder}", f"--config-path={self.folder}/site.toml", "-Stbon.topo=kary:0"),

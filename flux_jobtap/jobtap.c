@@ -54,10 +54,8 @@ static int count_nodes(json_t *parts)
     return count;
 }
 
-/* `data` is the topic to send. */
-static int tell_nodes(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t *arguments, void *data)
+static void tell_nodes(flux_plugin_t *plugin, flux_plugin_arg_t *arguments, const char *topic)
 {
-    (void)topic;
     json_int_t id, uid;
     double submitted_s, started_s = 0;
     json_t *jobspec, *parts, *part;
@@ -65,16 +63,41 @@ static int tell_nodes(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_
         flux_plugin_arg_unpack(arguments, FLUX_PLUGIN_ARG_IN, "{s:I s:I s:F s:o s:{s:{s:o s?F}}}", "id", &id, "userid",
                                &uid, "t_submit", &submitted_s, "jobspec", &jobspec, "R", "execution", "R_lite", &parts,
                                "starttime", &started_s) < 0)
-        return 0; /* it has no nodes */
+        return; /* it has no nodes */
 
     json_t *system = json_object_get(json_object_get(jobspec, "attributes"), "system");
-    json_t *job = json_pack("{s:I s:I s:I s:i s:s* s:s* s:s*}", "id", id, "uid", (json_int_t)(uint32_t)uid, "started_s",
+    json_t *job = json_pack("{s:I s:I s:I s:i s:o* s:o* s:o*}", "id", id, "uid", (json_int_t)(uint32_t)uid, "started_s",
                             (json_int_t)(started_s > 0 ? started_s : submitted_s), "nodes", count_nodes(parts), "name",
-                            request_name(jobspec), "bank", text_of(system, "bank"), "queue", text_of(system, "queue"));
+                            shortened(request_name(jobspec)), "bank", shortened(text_of(system, "bank")), "queue",
+                            shortened(text_of(system, "queue")));
     size_t index;
     json_array_foreach(parts, index, part)
-        tell_part(flux_jobtap_get_flux(plugin), data, job, part);
+        tell_part(flux_jobtap_get_flux(plugin), topic, job, part);
     json_decref(job);
+}
+
+static int begin(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t *arguments, void *data)
+{
+    (void)topic, (void)data;
+    tell_nodes(plugin, arguments, TOPIC_JOB_BEGAN);
+    return 0;
+}
+
+/* By events and not by states: a plugin that fails hides a state's change from those after it, and a long job name
+ * makes one of Flux's own fail. This is also called for the jobs that are running as we are loaded.
+ */
+static int follow(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t *arguments, void *data)
+{
+    flux_jobtap_job_subscribe(plugin, FLUX_JOBTAP_CURRENT_JOB);
+    return begin(plugin, topic, arguments, data);
+}
+
+/* No earlier: a cancelled job computes until it is killed, and holds its nodes through the epilog. */
+static int end(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t *arguments, void *data)
+{
+    (void)topic, (void)data;
+    tell_nodes(plugin, arguments, TOPIC_JOB_ENDED);
+    flux_jobtap_job_unsubscribe(plugin, FLUX_JOBTAP_CURRENT_JOB);
     return 0;
 }
 
@@ -82,10 +105,9 @@ __attribute__((visibility("default"))) int flux_plugin_init(flux_plugin_t *plugi
 {
     static const struct flux_plugin_handler handlers[] = {
         {"job.validate", validate, NULL},
-        {"job.new", tell_nodes, TOPIC_JOB_BEGAN}, /* for those that run as we are loaded */
-        {"job.state.run", tell_nodes, TOPIC_JOB_BEGAN},
-        /* Not at cleanup: a cancelled job computes until it is killed, and holds its nodes through the epilog. */
-        {"job.state.inactive", tell_nodes, TOPIC_JOB_ENDED},
+        {"job.create", follow, NULL},
+        {"job.event.alloc", begin, NULL},
+        {"job.event.clean", end, NULL},
         {0},
     };
     /* For those that ended while we were not loaded. */

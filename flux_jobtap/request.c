@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define LONGEST_NAME_BYTES 1024
+
 /* Flux reads an option's value as JSON where it can, and gives a bare `-o ear` the value 1. */
 static bool set_from_json(struct options *options, enum job_option option, json_t *value)
 {
@@ -68,6 +70,16 @@ const char *request_name(json_t *jobspec)
         return NULL;
     const char *slash = strrchr(name, '/');
     return slash && slash[1] ? slash + 1 : name;
+}
+
+json_t *shortened(const char *text)
+{
+    if (!text)
+        return NULL;
+    size_t length = strnlen(text, LONGEST_NAME_BYTES);
+    while (length && (text[length] & 0xc0) == 0x80) /* not inside a character */
+        length--;
+    return json_stringn(text, length);
 }
 
 void spell_decimal(flux_jobid_t id, char text[ID_BYTES])

@@ -27,6 +27,9 @@ bool request_read(struct options *options, json_t *jobspec, flux_error_t *error)
 /* The name that `flux jobs` shows. */
 const char *request_name(json_t *jobspec);
 
+/* A JSON string of at most 1024 bytes of the text, or NULL for NULL. A user's text may fill megabytes. */
+json_t *shortened(const char *text);
+
 void spell_decimal(flux_jobid_t id, char text[ID_BYTES]);
 void spell_f58(flux_jobid_t id, char text[ID_BYTES]);
 #pragma GCC visibility pop

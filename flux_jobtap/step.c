@@ -84,8 +84,8 @@ int step_begin(struct step *step, const char *program, const struct options *opt
         if (*options->values[option])
             json_object_set_new(wishes, option_table[option].name, json_string(options->values[option]));
     return ask_module(step, TOPIC_STEP_BEGAN,
-                      json_pack("{s:I s:s s:s* s:i s:o}", "id", (json_int_t)step->id, "step", step->name, "name",
-                                program, "pid", getpid(), "options", wishes));
+                      json_pack("{s:I s:s s:o* s:i s:o}", "id", (json_int_t)step->id, "step", step->name, "name",
+                                shortened(program), "pid", getpid(), "options", wishes));
 }
 
 int step_end(struct step *step)

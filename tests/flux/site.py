@@ -41,6 +41,7 @@ def install_for_nodes(folder, node):
     table, variables = install_plugins(folder, node.config_path)
     script, own = folder / "shell/lua.d/earpy.lua", f"/{node.folder.name}/"
     script.write_text(script.read_text().replace(own, "/%n/"))
+    script.with_name("site.lua").write_text('shell.options["cpu-affinity"] = "off" -- the cores are made up\n')
     return table.replace(own, "/%n/"), variables
 
 

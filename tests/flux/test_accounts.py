@@ -34,19 +34,21 @@ def test_names_stay_text_and_the_jobspec_names_nobody(site):
     long, _ = site.run("--job-name=" + "é" * 50_000, "--setattr=bank=[1]")
     first, second = site.records(f"{job},{long}", parts=2)
     assert (first["name"], first["uid"]) == (name, USER)
-    assert (set(second["name"]), second["account"]) == ({"é"}, None)
+    assert (set(second["name"]), second["account"], second["cut_short"]) == ({"é"}, None, False)
 
 
 def test_jobs_that_share_a_node_split_its_energy_by_their_cores(site):
     with site.gate() as gate:
         jobs = [site.submit("--requires=host:n1", f"-c{n}", "--ear=off", "sh", "-c", gate.script) for n in (1, 3)]
         gate.wait_for_tasks(2)
-        site.run("--requires=host:n0", script="sleep 6")
+        reference, _ = site.run("--requires=host:n0", "--ear=off", script="sleep 6")
     small, large = site.records(",".join(jobs), parts=2)
     assert [(record["cores"], record["energy"]["apportioned"]) for record in (small, large)] == [(1, True), (3, True)]
-    node_w = site.nodes["n1"].simulated.power_w()
-    assert large["power_w"] == pytest.approx(0.75 * node_w, rel=0.15)
-    assert energy_j(small) + energy_j(large) == pytest.approx(node_w * small["time_s"], rel=0.15)
+    alone = site.record(reference)
+    node_w = alone["energy"]["cpu_j"] / alone["time_s"]
+    small_j, large_j = small["energy"]["cpu_j"], large["energy"]["cpu_j"]
+    assert large_j == pytest.approx(0.75 * node_w * large["time_s"], rel=0.15)
+    assert small_j + large_j == pytest.approx(node_w * small["time_s"], rel=0.15)
 
 
 def test_jobs_that_follow_each_other_on_the_same_cores_share_nothing(site):
@@ -72,7 +74,7 @@ def test_a_job_that_times_out_cannot_start_or_loses_its_shell_has_its_record(sit
 
 
 def test_a_job_that_never_had_nodes_has_no_record(site):
-    job = site.submit("--urgency=hold", "true")
+    job = site.flux.check("submit", "--urgency=hold", "true")
     site.flux.check("cancel", job)
     site.settle()
     assert site.jobs("-j", job) == []
@@ -95,9 +97,9 @@ def test_a_nested_instances_jobs_are_steps_of_the_enclosing_job(site):
 def test_earpy_run_inside_a_job_is_a_part_of_it(site):
     """Without the job's id in a cgroup's path or in the environment."""
     run = f"{sys.executable} -m earpy run --config {site.nodes['n1'].config_path} -- /bin/sleep 0.3"
-    script = f"env -i EARPY_RECOLLECTION=off {run} 2>/dev/null"
-    job, _ = site.run("--requires=host:n1", "--ear=off", script=script, user=3)
-    assert [program["name"] for program in steps_of(site.record(job))["0"]["applications"]] == ["sleep"]
+    script = f"env -i EARPY_RECOLLECTION=off {run} 2>&1"
+    job, summary = site.run("--requires=host:n1", "--ear=off", script=script, user=3)
+    assert [program["name"] for program in steps_of(site.record(job))["0"]["applications"]] == ["sleep"], summary
     assert [record["alias"] for record in site.jobs("-u", "sys")] == [job]
 
 
