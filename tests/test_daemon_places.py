@@ -89,6 +89,12 @@ def test_late_jobs_never_take_more_than_the_history_has(stretches, jobs):
     assert taken_j <= 100 * now_s + 1e-6
 
 
+def test_a_meter_that_caught_up_gives_a_late_job_only_its_own_time():
+    history = History()
+    history.add(Slot(10, 12, Totals(covered_s=12, total_j=1200), frozenset()))
+    assert history.take(10, 12, NODE, NODE, True)[0][:2] == pytest.approx((2, 200))
+
+
 def test_the_history_is_bounded_and_still_reaches_back():
     history = History()
     for second in range(20_000):

@@ -70,6 +70,8 @@ class History:
                     piece = piece._replace(left=left, held=piece.held | claimed)
                 slots.append(piece)
         self._slots = slots
+        if taken.covered_s > ended_s - started_s:  # a meter has caught up, with energy from before the job
+            taken = ZERO.plus(taken, (ended_s - started_s) / taken.covered_s)
         return taken, gap_s
 
     def _coarsen(self) -> None:
