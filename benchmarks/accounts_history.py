@@ -153,14 +153,15 @@ def fill(database: Database, plans: list[Plan]) -> None:
 def prepare(connection: Connection) -> None:
     scratch.create_all(connection)
     connection.execute(insert(PLACES), [{"place": place} for place in range(LARGEST_JOB)])
-    for index in entries.indexes:
-        index.drop(connection)
+    if connection.dialect.name != "sqlite":  # which would forget their statistics
+        for index in entries.indexes:
+            index.drop(connection)
 
 
 def finish(connection: Connection, last: Plan) -> None:
     scratch.drop_all(connection)
     for index in entries.indexes:
-        index.create(connection)
+        index.create(connection, checkfirst=True)
     known = [NodeRow(node_name(index), None, None, None, 0, END_S + LONGEST_S + DAY_S) for index in range(NODES)]
     bulk.insert(connection, nodes, known)
     connection.execute(update(state).values(last_number=last.number + 4 * LARGEST_JOB, longest_run_s=LONGEST_S))

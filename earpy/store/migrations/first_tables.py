@@ -58,6 +58,19 @@ INDEXES = {
         "period": "period",
     },
 }
+# Rows, then rows for each value of an index's columns. SQLite gathers no statistics by itself, and without these it
+# takes an entry's kind for a narrower search than its run.
+SQLITE_STATISTICS = {
+    "entries_identity": "10000000 10000 1",
+    "entries_run": "10000000 30 10 1",
+    "entries_time": "10000000 2000000 2",
+    "runs_id": "500000 1",
+    "runs_family": "500000 10",
+    "runs_owner": "500000 500 2 1",
+    "runs_user": "500000 500 2 1",
+    "runs_start": "500000 2 1",
+    "runs_period": "500000 500",
+}
 
 
 def columns(words: str, is_key: bool) -> list[sa.Column[Any]]:
@@ -76,5 +89,9 @@ def upgrade(op: Operations) -> None:
             op.create_index(
                 f"earpy_{table}_{name}", f"earpy_{table}", fields.split(), unique=is_unique, if_not_exists=True
             )
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute("ANALYZE earpy_state")  # which creates the table
+        for name, sizes in SQLITE_STATISTICS.items():
+            op.execute(f"INSERT INTO sqlite_stat1 VALUES ('earpy_{name.split('_')[0]}', 'earpy_{name}', '{sizes}')")
     op.execute("DELETE FROM earpy_state")
     op.execute("INSERT INTO earpy_state VALUES (1, 0, 0, 0)")
