@@ -2,10 +2,13 @@
 
 import csv
 import sys
+import sysconfig
+from pathlib import Path
 
 from earpy.runtime.workspace import NATIVE
 from tests.support import compile_once
 
+ERUN = Path(sysconfig.get_path("scripts"), "erun")
 SHIM = NATIVE / "libearpy.so"
 
 

@@ -1,21 +1,17 @@
 """`erun`, alone and as each of mpirun's ranks."""
 
 import json
-import sysconfig
-from pathlib import Path
 
 import pytest
 
-from tests.step_support import step, user_rows
+from tests.step_support import ERUN, step, user_rows
 from tests.support import MPICH, OPEN_MPI, each_mpi, run_alone
-
-ERUN = Path(sysconfig.get_path("scripts"), "erun")
 
 
 @each_mpi(OPEN_MPI, MPICH)
 def test_the_ranks_of_mpirun_erun_make_one_job(mpi, tmp_path):
     options = ["--ear-verbose=1", f"--ear-user-db={tmp_path}/db", f"--json={tmp_path}/report.json", "--nodes=1"]
-    erun = [ERUN, *options, f"--program='{mpi.compile('run_steps.c')}' 0.5 5"]
+    erun = [ERUN, *options, f"--program='{mpi.compile('run_steps.c')}' 0.3 5"]
     done = run_alone(mpi.launch(3, "sh", "-c", '"$@"; exit $?', "wrapper", *erun), env={"TMPDIR": tmp_path})
     assert done.returncode == 0, done.stderr
     report = json.loads((tmp_path / "report.json").read_text())

@@ -11,7 +11,8 @@ from earpy.sim.model import MAX_KHZ
 from earpy.sim.node import SimulatedNode
 from tests.node_support import DaemonProcess, RunningNode, public_folder, running_node, wait_for
 from tests.slurm.cluster import network_or_skip
-from tests.support import MPICH, MPICH_WHEEL, OPEN_MPI, OPEN_MPI_WHEEL, each_mpi, require, run_earpy
+from tests.step_support import ERUN, user_rows
+from tests.support import MPICH, MPICH_WHEEL, OPEN_MPI, OPEN_MPI_WHEEL, each_mpi, require, run_alone, run_earpy
 
 # Like ssh: a fresh environment, on a host whose name comes from the address. node4 lacks the shared folder.
 REMOTE_SHELL = """#!/bin/sh
@@ -41,13 +42,20 @@ def across(network, tmp_path):
     variables = dict.fromkeys(["OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent", "HYDRA_LAUNCHER_EXEC"], shell)
     variables |= {"HYDRA_LAUNCHER": "ssh", "HYDRA_IFACE": "lo", "EARPY_SHARED_DIR": tmp_path / "shared"}
     variables |= {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_routed": "direct", "FI_PROVIDER": "tcp"}
-    variables |= {"PRTE_MCA_rmaps_default_mapping_policy": "node", "UCX_TLS": "tcp,self"}
+    variables |= {
+        "PRTE_MCA_rmaps_default_mapping_policy": "node",
+        "UCX_TLS": "sm,self",
+    }  # over TCP, a late rank hangs MPI_Finalize
 
-    def run(mpi, hosts, arguments, *earpy_options, mpi_options=(), env=None, program="run_steps.c"):
+    def run(mpi, hosts, arguments, *earpy_options, mpi_options=(), env=None, program="run_steps.c", erun=False):
         addresses = ",".join(f"127.0.0.{host}" for host in hosts)
-        command = mpi.launch(len(hosts), "-host", addresses, *mpi_options, mpi.compile(program), *arguments)
+        each = [ERUN, *earpy_options] if erun else []
+        command = mpi.launch(len(hosts), "-host", addresses, *mpi_options, *each, mpi.compile(program), *arguments)
         transport = {"MPIR_CVAR_CH4_NETMOD": "ofi"} if mpi is MPICH_WHEEL else {}
-        return run_earpy(command, *earpy_options, prefix=network, env=variables | transport | (env or {}))
+        env = variables | transport | (env or {})
+        if erun:
+            return run_alone([*network, *command], env=env)
+        return run_earpy(command, *earpy_options, prefix=network, env=env)
 
     return run
 
@@ -78,6 +86,16 @@ def test_a_remote_job_that_ends_before_python_is_up_is_reported(across, engine):
 @pytest.mark.parametrize("options", [{"mpi_options": ["-x", "HOME"]}, {"env": {"OMPI_MCA_mca_base_env_list": "HOME"}}])
 def test_the_users_own_way_of_passing_variables_still_works(across, options):
     assert_whole_job(across(OPEN_MPI, [2], [0, 0], **options), ["node2"])
+
+
+@each_mpi(OPEN_MPI, MPICH_WHEEL)
+def test_the_hosts_of_mpirun_erun_are_one_job_with_no_shared_folder(across, mpi, tmp_path):
+    done = across(mpi, [2, 3], [0, 0], f"--ear-user-db={tmp_path}/db", erun=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    rows = user_rows(tmp_path / "db")
+    assert [(row["NODENAME"], row["JOB_NPROCS"]) for row in rows] == [("node2", "1"), ("node3", "1")]
+    assert not (tmp_path / "shared").exists()
+    assert len({(row["JOBID"], row["STEPID"], row["APPID"]) for row in rows}) == 1
 
 
 def test_a_host_without_the_shared_folder_lowers_the_coverage(across):

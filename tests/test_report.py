@@ -18,7 +18,7 @@ BURN = "import time\nwhile time.process_time() < 1: pass"
 @pytest.fixture
 def no_sensors(tmp_path):
     (tmp_path / "sys").mkdir()
-    (tmp_path / "ear.conf").write_text(f"SysfsRoot={tmp_path}/sys\nTmpDir={tmp_path}/run\n")
+    (tmp_path / "ear.conf").write_text(f"SysfsRoot={tmp_path}/sys\nTmpDir={tmp_path}/run\nNodeUseDB=0\n")
     return ["--config", tmp_path / "ear.conf"]
 
 

@@ -8,6 +8,7 @@ from earpy.core.signature import Setting
 
 LABEL_WIDTH, LINE_WIDTH = 10, 100
 LOOPS_SHOWN, CHANGES_SHOWN = 3, 4
+PART_CHANGES_SHOWN = 50  # a scheduler's plugin prints 16 KB at most, and the notes come last
 
 
 def scaled(value: float, unit: str, prefixes: dict[float, str]) -> str:
@@ -119,7 +120,8 @@ def summarise(report: Report, *, verbose: bool = False) -> str:
 
 def summarise_part(report: Report, place: str) -> str:
     """Of a node that reports on itself alone."""
-    return f"earpy: {place}, after {seconds(report.elapsed_s)}\n{body(report, verbose=True)}"
+    is_short = len(report.policy.decisions) <= PART_CHANGES_SHOWN
+    return f"earpy: {place}, after {seconds(report.elapsed_s)}\n{body(report, verbose=is_short)}"
 
 
 def body(report: Report, verbose: bool) -> str:

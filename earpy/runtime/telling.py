@@ -20,6 +20,7 @@ from earpy.runtime.job import Job, JobFolder, node_name
 from earpy.runtime.metrics import Means
 
 SUFFIX = ".told"
+PERIOD_SLACK_S = 0.2  # or a period that is a whole number of windows would often take one more
 MOST_WAITING = 2000  # loops, and as many choices, while the daemon is away; then the oldest go
 LOOPS_A_PACKET, CHOICES_A_PACKET, LONGEST_TEXT = 16, 8, 256  # under 32 KB, even if JSON escapes every character
 
@@ -58,7 +59,7 @@ class Teller:
             if self._period_start_s is None:
                 self._period_start_s = signature.time_s - signature.duration_s
             self._period.add(signature)
-            self._has_full_period = signature.time_s - self._period_start_s >= self._job.loop_period_s
+            self._has_full_period = signature.time_s + PERIOD_SLACK_S >= self._period_start_s + self._job.loop_period_s
 
     def add_change(self, change: Change) -> None:
         reason = change.reason[:LONGEST_TEXT]
