@@ -83,7 +83,6 @@ class Site:
         monkeypatch.setattr("earpy.daemon.inquiries.describe", self._describe)
         monkeypatch.setattr("earpy.daemon.claims.allowed_cpus", lambda pid: self.affinities.get(pid, {0}))
         monkeypatch.setattr("earpy.daemon.guardian.STALL_S", None)  # real time means nothing here
-        monkeypatch.setattr("earpy.daemon.layers.time.sleep", lambda seconds, sleep=time.sleep: sleep(0.001))
         self._folder = DaemonFolder(self.config.tmp_dir)
         stack.callback(os.close, self._folder.state_descriptor)
         stack.callback(self.stop)

@@ -15,7 +15,7 @@ from earpy.daemon.totals import Totals
 from earpy.hardware.sysfs import CPU_FOLDER, Sysfs
 from tests.node_support import write_tree
 
-NODE = frozenset([0, 1, 2, 3, "card"])
+NODE = History().parts(range(4), ["card"])
 
 
 def test_cores_are_counted_by_socket_and_numa_node_with_their_threads(tmp_path):
@@ -66,11 +66,11 @@ def test_an_orphan_is_found_by_its_cgroup_whatever_that_is_called(family, monkey
     assert lineage.find_step(tasks[2], steps) == (None if paths[0] == paths[1] else "b")
 
 
-def slot(started_s, seconds, held=frozenset()):
+def slot(started_s, seconds, held=0):
     return Slot(started_s, started_s + seconds, Totals(seconds, 100 * seconds, gpu_j=30 * seconds), held)
 
 
-PARTS = st.frozensets(st.sampled_from([0, 1, 2, 3, "card"]))
+PARTS = st.builds(History().parts, st.sets(st.integers(0, 3)), st.sets(st.just("card")))
 
 
 @given(
@@ -91,7 +91,7 @@ def test_late_jobs_never_take_more_than_the_history_has(stretches, jobs):
 
 def test_a_meter_that_caught_up_gives_a_late_job_only_its_own_time():
     history = History()
-    history.add(Slot(10, 12, Totals(covered_s=12, total_j=1200), frozenset()))
+    history.add(Slot(10, 12, Totals(covered_s=12, total_j=1200), 0))
     assert history.take(10, 12, NODE, NODE, True)[0][:2] == pytest.approx((2, 200))
 
 

@@ -38,7 +38,7 @@ class Accounts:
         self._is_divided = True  # dividing waits for the next charge, so a crowd that comes or goes costs it once
         self._earlier_j = self._earlier_s = 0.0  # by sensors that have since been opened anew
         self._contested_cpus: frozenset[int] = frozenset()
-        self._held: Parts | None = frozenset()  # None while one job takes it all
+        self._held: Parts | None = 0  # None while one job takes it all
         self.node = self._weighed = reading
         self.node_totals = ZERO
         self.history = History()
@@ -214,9 +214,8 @@ class Accounts:
             account.share = None if len(present) == 1 and account is present[0] else share
         holders = Counter(cpu for holding in holdings for cpu in holding.cpus)
         self._contested_cpus = frozenset(cpu for cpu, count in holders.items() if count > 1)
-        held: Parts = frozenset[int | str](holders).union(*(holding.gpus for holding in holdings))
-        if held != self._held or len(present) == 1:  # the history's slots share one set for as long as it holds
-            self._held = None if len(present) == 1 else held
+        held = self.history.parts(holders, (gpu for holding in holdings for gpu in holding.gpus))
+        self._held = None if len(present) == 1 else held
 
     def _holdings(self, accounts: list[Account]) -> list[Holding]:
         holdings = [account.holding(self._gpus) for account in accounts]

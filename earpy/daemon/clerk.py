@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from earpy.core.entries import Application, NodeUsage
 from earpy.daemon.bounds import real
 from earpy.daemon.dispatch import Dispatch, entry_id
-from earpy.daemon.history import Parts
 from earpy.daemon.roster import Past, Roster
 from earpy.daemon.stay import TIMELY_S, Span, Step
 from earpy.daemon.tenant import Tenant
@@ -74,9 +73,9 @@ class Clerk:
     def _backdate(self, tenant: Tenant) -> None:
         stay, station = tenant.stay, self._station
         history, offset_s, topology = station.accounts.history, station.wall_offset_s(), station.topology
-        node: Parts = topology.cpus | topology.gpus
+        node = history.parts(topology.cpus, topology.gpus)
         given = tenant.allocation
-        own: Parts = (given.cpus or topology.cpus) | (topology.gpus if given.gpus is None else given.gpus)
+        own = history.parts(given.cpus or topology.cpus, topology.gpus if given.gpus is None else given.gpus)
         is_alone = history.reaches(stay.first.time_s - offset_s) and not any(
             other is not tenant and _overlaps(other, stay.since_s, stay.first.time_s) for other in self._roster
         )

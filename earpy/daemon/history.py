@@ -1,5 +1,6 @@
 """The energy that no job was charged for, kept for jobs that the daemon hears of late."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,7 +10,10 @@ FINEST_S = 1.0
 MOST_SLOTS = 1024
 LONGEST_S = 7 * 86_400
 
-Parts = frozenset[int | str]  # CPUs by number, and GPUs by UUID
+GPU_BITS = 256
+GPUS = (1 << GPU_BITS) - 1
+
+Parts = int  # a bit for each GPU, and above those for each CPU. A set of 128 CPUs would take 8 KB a slot
 
 
 class Slot(NamedTuple):
@@ -35,6 +39,11 @@ class History:
 
     def __init__(self) -> None:
         self._slots: list[Slot] = []
+        self._gpu_bits: dict[str, int] = {}
+
+    def parts(self, cpus: Iterable[int], gpus: Iterable[str]) -> Parts:
+        bits = {self._gpu_bits.setdefault(gpu, len(self._gpu_bits)) for gpu in gpus}
+        return sum(1 << bit for bit in bits.union(GPU_BITS + cpu for cpu in cpus))
 
     def add(self, slot: Slot) -> None:
         slots = self._slots
@@ -55,7 +64,7 @@ class History:
         """
         taken, gap_s, slots = ZERO, 0.0, []
         for slot in self._slots:
-            if slot.ended_s <= started_s or slot.started_s >= ended_s or own <= slot.held:
+            if slot.ended_s <= started_s or slot.started_s >= ended_s or not own & ~slot.held:
                 slots.append(slot)
                 continue
             cuts = sorted({slot.started_s, slot.ended_s, max(started_s, slot.started_s), min(ended_s, slot.ended_s)})
@@ -64,7 +73,7 @@ class History:
             for piece in (slot.between(*times) for times in pairwise(cuts)):
                 if started_s <= piece.started_s and piece.ended_s <= ended_s:
                     claimed = node if is_alone and not piece.held else own
-                    share = _share(piece, claimed - piece.held, node - piece.held)
+                    share = _share(piece, claimed & ~piece.held, node & ~piece.held)
                     taken = taken.plus(share)
                     left = piece.left.plus(share, -1)._replace(covered_s=piece.left.covered_s, shared_s=0.0)
                     piece = piece._replace(left=left, held=piece.held | claimed)
@@ -89,11 +98,10 @@ class History:
 
 
 def _share(slot: Slot, own: Parts, free: Parts) -> Totals:
-    def fraction(kind: type) -> float | None:
-        count = sum(isinstance(part, kind) for part in free)
-        return sum(isinstance(part, kind) for part in own) / count if count else None
+    def fraction(kind: Parts) -> float | None:
+        return (own & free & kind).bit_count() / (free & kind).bit_count() if free & kind else None
 
-    left, of_cpus, of_gpus = slot.left, fraction(int) or 0.0, fraction(str)
+    left, of_cpus, of_gpus = slot.left, fraction(~GPUS) or 0.0, fraction(GPUS)
     cards_j = min(left.gpu_j, left.total_j)
     own_cards_j = cards_j * (of_cpus if of_gpus is None else of_gpus)
     total_j = (left.total_j - cards_j) * of_cpus + own_cards_j
