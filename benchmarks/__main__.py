@@ -6,7 +6,22 @@ from pathlib import Path
 import click
 import msgspec
 
-from benchmarks import applications, calls, crashes, daemon, engine, first_change, live_saving, policies, startup
+from benchmarks import (
+    accounts,
+    applications,
+    calls,
+    crashes,
+    daemon,
+    engine,
+    first_change,
+    flux_launch,
+    ingest,
+    launch,
+    live_saving,
+    notices,
+    policies,
+    startup,
+)
 from benchmarks.machine import describe_machine
 from benchmarks.results import Result, render
 from benchmarks.sweep_sets import PATTERN
@@ -23,6 +38,11 @@ BENCHMARKS = {
     "crashes": crashes,
     "policies": policies,
     "live-saving": live_saving,
+    "launch": launch,
+    "flux-launch": flux_launch,
+    "notices": notices,
+    "accounts": accounts,
+    "ingest": ingest,
 }
 DATA_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -6,15 +6,16 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import psutil
 
 from benchmarks import accounts_history as history
 from benchmarks.accounts_history import END_S, MONTH_S, Plan
@@ -24,11 +25,12 @@ from benchmarks.job import verify
 from benchmarks.results import Figure, figure
 from benchmarks.workbench import Workbench
 from earpy.config.loader import load_config
+from earpy.core.entries import AnyEntry
 from earpy.core.errors import EarpyError
 from earpy.core.queries import JobQuery
 from earpy.dataplane.client import ask
 from earpy.store.connections import Database, database_url
-from earpy.store.database import open_store
+from earpy.store.database import Store, open_store
 
 RECORDS = {"sqlite": 1_000_000, "postgresql": 10_000_000, "mariadb": 1_000_000}
 QUICK_RECORDS = 20_000
@@ -42,7 +44,8 @@ def measure(workbench: Workbench) -> Iterator[Figure]:
     workbench.notes.append(
         f"The history is simulated: a year of {history.USERS} users on {history.NODES} nodes, with "
         f"{history.BUSY_SHARE:.0%} of it in the busy month. Commands are whole processes that ask a real collector. "
-        "The servers have their default settings. 100 us an entry is 10,000 entries a second."
+        "CPU is that of all processes together. The servers have their default settings. "
+        "100 us an entry is 10,000 entries a second."
     )
     for engine, records in RECORDS.items():
         plans = history.plan_history(QUICK_RECORDS if workbench.quick else records)
@@ -93,37 +96,58 @@ def answers(config_path: Path) -> bool:
     return False
 
 
-def run_command(config_path: Path, words: Sequence[str]) -> tuple[float, str]:
+class Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
+
+
+def cpu_s() -> float:
+    """Of this process and all below it: the commands, the collector and the server."""
+    total_s = 0.0
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total_s += sum(process.cpu_times()[:4])
+    return total_s
+
+
+def cost_of(work: Callable[[], object]) -> Cost:
+    before_s, started_s = cpu_s(), time.perf_counter()
+    work()
+    return Cost(time.perf_counter() - started_s, cpu_s() - before_s)
+
+
+def run_command(config_path: Path, words: Sequence[str]) -> str:
     command = [sys.executable, "-m", "earpy", *words, "--config", str(config_path)]
-    started_s = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TZ": "UTC"})
     verify(done.returncode == 0, f"`{' '.join(words)}` failed: {done.stderr}")
-    return time.perf_counter() - started_s, done.stdout
+    return done.stdout
 
 
 def time_commands(case: str, config_path: Path, plans: list[Plan], rounds: int) -> Iterator[Figure]:
-    def timed(name: str, target_s: float, commands: Sequence[Sequence[str]]) -> Figure:
-        return figure(case, name, "s", median([run_command(config_path, words)[0] for words in commands]), target_s)
+    def timed(name: str, target_s: float, commands: Sequence[Sequence[str]]) -> Iterator[Figure]:
+        costs = [cost_of(partial(run_command, config_path, words)) for words in commands]
+        yield figure(case, name, "s", median([cost.wall_s for cost in costs]), target_s)
+        yield figure(case, f"{name}, CPU", "s", median([cost.cpu_s for cost in costs]))
 
     def as_json(words: Sequence[str]) -> Any:
-        return msgspec.json.decode(run_command(config_path, [*words, "--json"])[1])
+        return msgspec.json.decode(run_command(config_path, [*words, "--json"]))
 
     chance = random.Random(1)
     largest = max(plans, key=lambda plan: plan.nodes)
     [found] = as_json(["acct", "-j", str(largest.job)])["jobs"]
     verify(len(found["nodes"]) == largest.nodes, "eacct did not find all nodes of a job")
     some = chance.sample(plans, rounds)
-    yield timed("eacct -j, any job", TARGET_JOBS_S, [["acct", "-j", str(plan.job)] for plan in some])
-    yield timed(f"eacct -j, {largest.nodes} nodes", TARGET_JOBS_S, [["acct", "-j", str(largest.job)]] * rounds)
-    yield timed("last 20 jobs, any user", TARGET_JOBS_S, [["acct", "-u", str(plan.run.user)] for plan in some])
-    yield timed("last 20 jobs, heaviest user", TARGET_JOBS_S, [["acct", "-u", "user0"]] * rounds)
+    yield from timed("eacct -j, any job", TARGET_JOBS_S, [["acct", "-j", str(plan.job)] for plan in some])
+    yield from timed(f"eacct -j, {largest.nodes} nodes", TARGET_JOBS_S, [["acct", "-j", str(largest.job)]] * rounds)
+    yield from timed("last 20 jobs, any user", TARGET_JOBS_S, [["acct", "-u", str(plan.run.user)] for plan in some])
+    yield from timed("last 20 jobs, heaviest user", TARGET_JOBS_S, [["acct", "-u", "user0"]] * rounds)
     for name, until_s in (("busy", END_S - NOON_S), ("ordinary", END_S - 6 * MONTH_S - NOON_S)):
         since_s = until_s - MONTH_S
         words = ["report", "-u", "all", "-s", as_date(since_s), "-e", as_date(until_s)]
         expected_j = sum(map(partial(joules_within, since_s, until_s), plans))
         reported_j = sum(row["total_j"] for row in as_json(words)["rows"])
         verify(abs(reported_j / expected_j - 1) < 1e-9, f"ereport gave {reported_j} J, not {expected_j}")
-        yield timed(f"ereport -u all, {name} month", TARGET_REPORT_S, [words] * rounds)
+        yield from timed(f"ereport -u all, {name} month", TARGET_REPORT_S, [words] * rounds)
 
 
 def as_date(time_s: int) -> str:
@@ -146,11 +170,12 @@ def time_adding(case: str, url: str, batches: int) -> Iterator[Figure]:
     }
     with open_store(accounting_at(url)) as store:
         for name, stream in streams.items():
-            taken_s = 0.0
-            for _ in range(batches):
-                batch = list(islice(stream, BATCH_ENTRIES))
-                started_s = time.perf_counter()
-                verify(store.add(batch) == BATCH_ENTRIES, "an entry was taken for a repeat")
-                taken_s += time.perf_counter() - started_s
-            entry_us = 1e6 * taken_s / (batches * BATCH_ENTRIES)
-            yield figure(case, f"storing an entry: {name}", "us", Estimate(entry_us), TARGET_ENTRY_US)
+            prepared = [list(islice(stream, BATCH_ENTRIES)) for _ in range(batches)]
+            cost = cost_of(partial(add_all, store, prepared))
+            wall_us, cpu_us = (Estimate(1e6 * time_s / (batches * BATCH_ENTRIES)) for time_s in cost)
+            yield figure(case, f"storing an entry, {name}", "us", wall_us, TARGET_ENTRY_US)
+            yield figure(case, f"storing an entry, {name}, CPU", "us", cpu_us)
+
+
+def add_all(store: Store, batches: list[list[AnyEntry]]) -> None:
+    verify(all(store.add(batch) == len(batch) for batch in batches), "an entry was taken for a repeat")

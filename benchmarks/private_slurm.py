@@ -139,10 +139,10 @@ class PrivateSlurm:
         self, command: Sequence[object], user: str | None = None, env: Mapping[str, str] = {}, **options: Any
     ) -> subprocess.CompletedProcess[str]:
         become = ["setpriv", f"--reuid={user}", "--regid=65534", "--clear-groups"] if user else []
-        defaults = {"input": "", "capture_output": True, "cwd": self.folder, "timeout": 2 * PATIENCE_S}
+        options = {"input": "", "capture_output": True, "cwd": self.folder, "timeout": 2 * PATIENCE_S} | options
         words = [*self.network, *become, *map(str, command)]
         variables = self.variables | dict(env)
-        return subprocess.run(words, env=variables, text=True, errors="replace", **defaults | options)
+        return subprocess.run(words, env=variables, text=True, errors="replace", **options)
 
     def is_idle(self) -> bool:
         return self.run(["sinfo", "--noheader", "--states=idle", "--format=%D"]).stdout.strip() == str(len(self.nodes))

@@ -72,7 +72,8 @@ def print_decisions(records: Iterable[JobRecord], csv_target: str | None) -> int
 
 def print_events(events: Iterable[Event], headings: Sequence[str], csv_target: str | None) -> int:
     def cells(event: Event) -> list[str | float | None]:
-        job, step = event.run and job_label(event.run), event.step and step_label(event.step)
+        job = job_label(event.run) if event.run else None
+        step = event.step and step_label(event.step)
         return [event.id, moment(event.time_s), event.kind, job, step, event.value, event.node, event.text]
 
     return _print_plain(headings, map(cells, events), csv_target)

@@ -35,6 +35,7 @@ from earpy.store.values import label
 JOB_COLUMNS = {"user": "user_name", "account": "account", "group": "group_name", "tag": "tag"}
 IS_JOB = entries.c.kind == Kind.JOB.value
 IS_SAVING = and_(entries.c.kind == Kind.APPLICATION.value, entries.c.joules.is_not(None))
+IS_ITS_NODE = nodes.c.name == entries.c.node + ""  # so that no planner goes through all entries of each node
 Columns = Mapping[str, ColumnElement[Any]]
 
 
@@ -141,7 +142,7 @@ class Report:
 
     def add_savings(self, source: Any) -> None:
         if "island" in (self.by, *self.only):  # the runtime does not know it
-            source = source.outerjoin(nodes, nodes.c.name == entries.c.node)
+            source = source.outerjoin(nodes, IS_ITS_NODE)
         share = share_within(entries.c.started_s, entries.c.ended_s, self.since_s, self.until_s)
         statement = select(func.sum(entries.c.joules * share)).select_from(source)
         statement = statement.where(IS_SAVING, self.ends_soon, overlaps(self.since_s, self.until_s))
@@ -170,7 +171,7 @@ class Report:
         """From the periods, or in proportion from the hour's sum where any of them have been pruned."""
         hour_s = int(since_s // HOUR_S) * HOUR_S
         is_pruned = func.coalesce(nodes.c.pruned_until_s, 0) > hour_s
-        with_nodes = entries.join(nodes, and_(nodes.c.name == entries.c.node, ~is_pruned))
+        with_nodes = entries.join(nodes, and_(IS_ITS_NODE, ~is_pruned))
         for condition in power_within(since_s, until_s):
             self.add_entries(with_nodes, condition, since_s, until_s)
         hours = select().select_from(meters.join(nodes, and_(nodes.c.name == meters.c.node, is_pruned)))
@@ -184,7 +185,7 @@ class Report:
             nodes.c.unmetered_since_s < until_s, nodes.c.unmetered_until_s > self.since_s, until_s > self.since_s
         )
         if last_s := self.connection.scalar(select(func.max(nodes.c.unmetered_until_s)).where(is_unmetered)):
-            source = entries.join(nodes, and_(nodes.c.name == entries.c.node, is_unmetered))
+            source = entries.join(nodes, and_(IS_ITS_NODE, is_unmetered))
             self.add_entries(source, and_(IS_JOB, self.ends_soon, entries.c.ended_s <= last_s), self.since_s, until_s)
 
 

@@ -18,7 +18,7 @@ def test_a_job_has_what_slurm_says_of_it_and_its_steps_are_not_added(cluster):
     assert names == ["slurm", job, USER, "physics", "melt", "all", 0]
     steps = steps_of(record)
     shapes = {label: (step["name"], step["node_count"]) for label, step in steps.items()}
-    assert shapes == {"batch": (None, 1), "0": ("sleep", 2), "1": ("true", 1)}
+    assert shapes == {"batch": ("melt", 1), "0": ("sleep", 2), "1": ("true", 1)}
     assert (record["energy"]["quality"], record["cut_short"]) == ("simulated", False)
     assert energy_j(record) == pytest.approx(sum(map(energy_j, record["nodes"])))
     assert 0 < energy_j(steps["0"]) <= energy_j(record)

@@ -23,7 +23,7 @@ def test_each_command_lists_the_options_and_refuses_a_malformed_value(cluster, c
         "--ear-policy=": "a policy's name",
         "--ear-tag=a b": "a tag's name",
     }.items():
-        done = cluster.run(command, option, "/bin/echo", "ran")
+        done = cluster.run(command, option, "--wrap=echo ran" if command == "sbatch" else "pwd")
         assert (done.returncode != 0, done.stdout, advice in done.stderr) == (True, "", True), done.stderr
 
 
