@@ -139,7 +139,7 @@ class PrivateSlurm:
         self, command: Sequence[object], user: str | None = None, env: Mapping[str, str] = {}, **options: Any
     ) -> subprocess.CompletedProcess[str]:
         become = ["setpriv", f"--reuid={user}", "--regid=65534", "--clear-groups"] if user else []
-        options = {"input": "", "capture_output": True, "cwd": self.folder, "timeout": 2 * PATIENCE_S} | options
+        options = {"input": "", "capture_output": True, "cwd": self.folder, "timeout": 2 * PATIENCE_S, **options}
         words = [*self.network, *become, *map(str, command)]
         variables = self.variables | dict(env)
         return subprocess.run(words, env=variables, text=True, errors="replace", **options)
