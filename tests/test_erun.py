@@ -21,6 +21,23 @@ def test_the_ranks_of_mpirun_erun_make_one_job(mpi, tmp_path):
     assert not list(tmp_path.glob("earpy-job-*"))
 
 
+def test_with_ear_off_the_ranks_get_no_preload_and_their_energy_is_reported(tmp_path):
+    options = ["--ear=off", f"--ear-user-db={tmp_path}/db", f"--json={tmp_path}/report.json"]
+    done = run_alone(MPICH.launch(2, ERUN, *options, "sh", "-c", "echo ${LD_PRELOAD-none}; sleep 0.3"))
+    assert (done.returncode, done.stdout, done.stderr) == (0, "none\nnone\n", "")
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["policy"]["name"], report["energy"]["quality"]) == ("off", "estimated")
+    assert {row["EARL_ENABLED"] for row in user_rows(tmp_path / "db")} == {"0"}
+
+
+@pytest.mark.parametrize(("other_rank", "has_report"), [(0, True), (2, False)])
+def test_without_mpi_only_the_node_of_rank_0_writes_the_report(tmp_path, other_rank, has_report):
+    """The shell stands in for mpirun's process on one node, and `cat` for a rank whose erun has made way."""
+    other = f"mkfifo end; PMI_RANK={other_rank} cat end"
+    run_alone(["sh", "-c", f"{other} & PMI_RANK=1 {ERUN} --json=report.json true; : > end"], cwd=tmp_path)
+    assert (tmp_path / "report.json").exists() == has_report
+
+
 def test_every_rank_keeps_its_status_signals_and_streams():
     shown = "grep SigIgn /proc/self/status; exit 4"
     alone, done = (run_alone(MPICH.launch(2, *words, "sh", "-c", shown)) for words in ([], [ERUN]))

@@ -72,12 +72,10 @@ def run_as_rank(
     command: list[str], config_path: Path | None, request: "Request", *, takes_over: bool, spans_nodes: bool
 ) -> NoReturn:
     from earpy.runtime.child import become
-    from earpy.runtime.environment import original_environment, without_runtime
+    from earpy.runtime.environment import original_environment
     from earpy.runtime.erun import run_rank
 
     def launch() -> "tuple[int, Results | str]":
-        if not request.options.enabled:
-            become(command, without_runtime(original_environment()))
         if not takes_over and ("EARPY_STEP" in os.environ or "EARPY_JOB" in os.environ):
             become(command, original_environment())
         config, notes = load_users_config(config_path)

@@ -32,7 +32,10 @@ YOUNG_FOR_S = 15.0
 ASK_AGAIN_S = 0.1
 LEAST_PLAIN_PROGRAM_S = 3.0  # less is a script's own work, between the programs that it starts
 CHECKPOINT_SHARE, LONGEST_CHECKPOINT_S = 0.25, 60.0  # a killed engine loses at most this much of the run
-ALONE = "Not tuned: the program spans nodes that this `earpy run` does not see. Start all of them under one."
+ALONE = (
+    "Not tuned: the program spans nodes that this `earpy run` does not see. "
+    "Start all of them under one, or use `mpirun erun`."
+)
 
 
 def settled_grant(job: Job, daemon: DaemonClient, subject: Subject) -> Grant:

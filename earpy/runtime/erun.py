@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec.structs import replace
 
 from earpy.config.model import Config
-from earpy.hardware.processes import read_process_file
+from earpy.hardware.processes import descendants, read_process_file
 from earpy.runtime.child import become
 from earpy.runtime.description import Options, describe_run, job_workspace
-from earpy.runtime.environment import LAUNCHERS, original_environment, with_runtime
+from earpy.runtime.environment import LAUNCHERS, original_environment, with_runtime, without_runtime
 from earpy.runtime.job import Share, listen_as_launcher, node_name
 from earpy.runtime.tasks import Tasks, environment_of
 from earpy.runtime.workspace import shim_path
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from earpy.runtime.results import Results
 
 MPI_RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID")
-TASK_VARIABLES = (*MPI_RANK_VARIABLES, "SLURM_PROCID", "SLURM_STEP_ID", "FLUX_TASK_RANK")
+RANK_VARIABLES = (*MPI_RANK_VARIABLES, "SLURM_PROCID", "FLUX_TASK_RANK")
+TASK_VARIABLES = (*RANK_VARIABLES, "SLURM_STEP_ID")
 TASK_COUNT_VARIABLES = ("SLURM_STEP_NUM_TASKS", "FLUX_JOB_SIZE")
 LAUNCH_VARIABLES = ("PMIX_NAMESPACE", "PALS_APID", "FLUX_JOB_ID", "SLURM_JOB_ID", "SLURM_STEP_ID")
 
@@ -54,28 +55,43 @@ def find_launch() -> Launch:
     return Launch(pid, f"erun-{zlib.crc32(os.fsencode(' '.join(marks))):08x}" if marks else None)
 
 
+def has_first_task(launch: Launch) -> bool:
+    """Whether rank 0 is on this node. It is started before the others, and cannot end before an erun is launcher."""
+    name = next((name for name in RANK_VARIABLES if name in os.environ), None)
+    if name is None or os.environ[name] == "0":
+        return True
+    for pid in descendants(launch.parent_pid)[1:]:
+        with suppress(OSError):
+            if environment_of(pid).get(name) == "0":
+                return True
+    return False
+
+
 def run_rank(
     command: list[str], config: Config, options: Options, notes: list[str], *, spans_nodes: bool
 ) -> "tuple[int, Results | str]":
     """As `run_job`, but returns only in the node's first erun. The others become their program."""
     launch = find_launch()
     name = f"erun-{launch.parent_pid}"
-    # The shim names its sockets after the folder, and needs nothing from it while a launcher is on its node.
-    environment = with_runtime(original_environment(), shim_path(None), Path("/", name))
+    environment = without_runtime(original_environment())
+    if options.enabled:
+        # The shim names its sockets after the folder, and needs nothing from it while a launcher is on its node.
+        environment = with_runtime(environment, shim_path(None), Path("/", name))
     try:
         listener = listen_as_launcher(name)
     except OSError as error:
         become(command, environment if error.errno == errno.EADDRINUSE else original_environment())
-    from earpy.runtime import launcher  # NumPy, which the other ranks do without
-    from earpy.runtime.keeper import Keeper
-
     share = Share(
         account_id=launch.id or f"{name}-{zlib.crc32(os.fsencode(node_name())):08x}",
         schedule_id=launch.id or "erun",
         spans_nodes=spans_nodes,
+        has_first_task=has_first_task(launch),
     )
+    from earpy.runtime import launcher  # NumPy, which the other ranks do without
+    from earpy.runtime.keeper import Keeper
+
     job = describe_run(command, config, options)
     job = replace(job, share=share, run=job.run and replace(job.run, is_start_guessed=True))
     with job_workspace(job, options) as folder:
         start = launcher.Start(command, command, environment, partial(Tasks, launch.parent_pid))
-        return launcher.launch(Keeper(job, folder, listener), start, options, notes)
+        return launcher.launch(Keeper(job, folder, listener), start, config, options, notes)

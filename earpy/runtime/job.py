@@ -26,6 +26,7 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
     schedule_id: str
     spans_nodes: bool = False  # whatever the ranks' environment says, as in a component of a heterogeneous step
     first_application: int = 0
+    has_first_task: bool = True  # counts where no rank has shown its number
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):

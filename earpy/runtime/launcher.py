@@ -22,7 +22,7 @@ class Start(NamedTuple):
     command: list[str]  # as the user gave it
     arguments: list[str]
     environment: dict[str, str]
-    watch: Callable[[int], Command] | None  # gives what to watch without MPI, from the child's pid
+    watch: Callable[[int], Command]  # gives what to watch without MPI, from the child's pid
 
 
 def run_job(command: list[str], config: Config, options: Options, notes: list[str]) -> tuple[int, Results | str]:
@@ -39,17 +39,17 @@ def run_job(command: list[str], config: Config, options: Options, notes: list[st
                 job_environment(environment, command, shim, folder.path),
                 job_command(command, shim),
             )
-        keeper = Keeper(job, folder)
-        is_watched = options.enabled or (keeper.grant.is_fixed and config.mode == "benchmarking")
-        return launch(keeper, Start(command, arguments, environment, Command if is_watched else None), options, notes)
+        return launch(Keeper(job, folder), Start(command, arguments, environment, Command), config, options, notes)
 
 
-def launch(keeper: Keeper, start: Start, options: Options, notes: list[str]) -> tuple[int, Results | str]:
+def launch(
+    keeper: Keeper, start: Start, config: Config, options: Options, notes: list[str]
+) -> tuple[int, Results | str]:
     started_s = time.monotonic()
     child = Child(start.arguments, start.environment)
     try:
         allow_many_descriptors()
-        if start.watch:
+        if options.enabled or (keeper.grant.is_fixed and config.mode == "benchmarking"):
             keeper.expect(start.watch(child.pid), time.monotonic())
         status = accompany(child, keeper)
         if status == 0 and keeper.job.share:

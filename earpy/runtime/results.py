@@ -30,7 +30,7 @@ class Results:
     recording: Recording | None
     bars_plugins: bool
     user_record: "JobRecord | None"
-    has_first_rank: bool  # or no ranks at all
+    has_first_rank: bool
 
 
 def conclude(
@@ -40,7 +40,8 @@ def conclude(
     findings = gather(keeper, notes)
     report = make_report(command, status, elapsed_s, keeper.grant.policy if options.enabled else "off", findings)
     report = replace(report, account_id=keeper.daemon.account_id)
-    has_first_rank = min((step.first_rank for step in findings.launcher_steps), default=0) <= 0
+    ranks = [step.first_rank for step in findings.launcher_steps]
+    has_first_rank = min(ranks) <= 0 if ranks else not job.share or job.share.has_first_task
     if options.recollection_path and (has_first_rank or not job.share):
         report.notes.extend(remember_job(job, findings.records, options.recollection_path))
     recording = record_job(job, folder, report, keeper.grant.model) if job.is_recorded else None
