@@ -69,6 +69,9 @@ def other_jobs():
     yield from (loop(later(1, 20), "n1", index / 2) for index in range(1100))
     yield usage(later(2, 21), "n1", power_w=None, energy={"quality": None, "covered_s": 0.0}, is_cut_short=True)
     yield usage(later(3, 22), "n1", "0")
+    doubtful = later(-120, 23, user="cy", uid=1005)
+    yield from (usage(doubtful, "n1", step) for step in (None, "0"))
+    yield application(doubtful, "n1", saved_j=100.0, saved_margin_j=200.0)
     yield from (usage(later(4, 30 + task, alias=f"30_{task}"), "n1") for task in (0, 1))
     yield from (usage(later(5, 40 + part, alias=f"40+{part}"), "n1") for part in (0, 1))
     yield from (usage(later(days, 50, attempt=attempt), "n1") for days, attempt in ((6, 0), (7, 1), (300, 0)))
@@ -192,6 +195,8 @@ def test_filters_and_limits(site):
         assert [job["id"] for job in as_json("acct", *site, *words)["jobs"]] == ["12"]
     result = earpy("acct", *site, "-u", "many")
     assert len(table(result.stdout)) == 20 and "-n all" in result.stderr
+    assert "-n all" in earpy("acct", *site, "-u", "many", "--json").stderr
+    assert "-n all" in earpy("acct", *site, "-u", "many", "-r", expect=1).stderr
     assert len(acct(site, "-u", "many", "-n", "all")) == 1200
     assert "Not found: 9, 12.7" in earpy("acct", *site, "-j", "12.0,9,12.7").stderr
 
@@ -212,6 +217,11 @@ def test_savings_decisions_loops_and_events(site):
     assert [row["Event_type"] for row in acct(site, "-x", "12.0")] == ["clock_refused"]
     assert csv_rows(earpy("acct", *site, "-x", "-j", "12", "-c", "-").stdout)[0]["Text"] == "'=taken"
     assert "No loops found" in earpy("acct", *site, "-r", "-j", "21", expect=1).stderr
+
+
+def test_a_saving_within_noise_is_marked_wherever_it_is_shown(site):
+    assert [row["NOTES"] for row in acct(site, "-j", "23", "--savings")] == ["saving within noise"] * 2
+    assert "noise" not in earpy("acct", *site, "-j", "23").stdout
 
 
 def test_the_loops_of_a_large_job_are_printed_in_blocks(site, monkeypatch):

@@ -85,12 +85,14 @@ def acct(**options: Any) -> None:
     found = Found(query)
     if options["as_json"]:
         print_json("jobs", (_priced(job_fields(record, query.details), tariff) for record in found.watch(records)))
-    elif not _print(found.watch(records), query, tariff, options):
+        is_empty = False
+    elif is_empty := not _print(found.watch(records), query, tariff, options):
         what = DETAIL_NAMES[query.details[0]] if found.count and query.details else "jobs"
         tell(f"No {what} found.")
+    if found.count == query.limit and options["limit"] is None:
+        tell(f"Only the newest {USUAL_LIMIT} jobs were read. -n all takes every one.")
+    if is_empty:
         sys.exit(1)
-    elif found.count == query.limit and options["limit"] is None:
-        tell(f"These are the newest {USUAL_LIMIT} jobs. -n all lists every one.")
     if found.missing and found.count not in (0, query.limit):
         names = [".".join(filter(None, (name.id, name.step))) for name in found.missing]
         tell(f"Not found: {', '.join(dict.fromkeys(names))}")

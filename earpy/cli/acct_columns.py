@@ -14,6 +14,7 @@ from earpy.formats.lines import Line, is_from_ear
 from earpy.formats.sums import Use, mean, product, ratio, total
 
 JOB_FORMAT, LOOP_FORMAT, SAVING_FORMAT, JOB_LIST_FORMAT = "jxuapNrtgCseG", "jxnXpgTCstrimG", "juaNMteSl", "jxuaXMdA"
+SAVING_HEADING = "SAVED(KWh)"
 NOTHING = Metrics()
 
 
@@ -192,7 +193,7 @@ def columns_of(letters: str, tariff: Tariff, *, of_loops: bool) -> list[Column]:
         "M": [Column("POLICY", lambda row: text(row.line.program.policy if row.line.program else None))],
         "c": [Column(f"COST({text(tariff.currency)})", lambda row: figure(tariff.cost(row.energy_j), 2))],
         "S": [
-            Column("SAVED(KWh)", lambda row: figure(_saving(row, "saved_j"), 2, per=J_PER_KWH)),
+            Column(SAVING_HEADING, lambda row: figure(_saving(row, "saved_j"), 2, per=J_PER_KWH)),
             Column("MARGIN(KWh)", lambda row: figure(_saving(row, "margin_j"), 2, per=J_PER_KWH)),
             Column("SAVED(%)", _saved_share),
         ],

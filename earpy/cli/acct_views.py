@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from earpy.cli.acct_columns import Column, job_label, shown_line, shown_loop, step_label
+from earpy.cli.acct_columns import SAVING_HEADING, Column, job_label, shown_line, shown_loop, step_label
 from earpy.cli.querying import marks
 from earpy.cli.tables import NOTES, UNKNOWN, moment, print_table, text
 from earpy.core.entries import Choice, Event
@@ -20,7 +20,7 @@ DECISION_HEADINGS = ("JOB-STEP", "AID", "NODE", "TIMESTAMP", "SETTING", "REASON"
 Lines = Callable[[JobRecord], Iterable[Line]]
 
 
-def line_notes(line: Line) -> list[str]:
+def line_notes(line: Line, shows_saving: bool) -> list[str]:
     use, saving = line.use, line.saving
     notes = marks(use.energy)
     if is_from_ear(use.energy):
@@ -29,12 +29,14 @@ def line_notes(line: Line) -> list[str]:
         notes.append("cut short")
     if line.is_part or not use.node_count:
         notes.append("by the runtime" if line.program else "no total yet")
-    if saving and saving.margin_j is not None and abs(saving.saved_j) < saving.margin_j and line.program:
+    if shows_saving and saving and saving.margin_j is not None and abs(saving.saved_j) < saving.margin_j:
         notes.append("saving within noise")
     return notes
 
 
 def print_jobs(records: Iterable[JobRecord], lines_of: Lines, columns: Sequence[Column]) -> int:
+    shows_saving = any(column.heading == SAVING_HEADING for column in columns)
+
     def rows() -> Iterator[list[str]]:
         seen: set[str] = set()
         for record in records:
@@ -43,8 +45,8 @@ def print_jobs(records: Iterable[JobRecord], lines_of: Lines, columns: Sequence[
             about_run += [f"earlier run of {moment(run.started_s)}"] if run.id in seen else []
             seen.add(run.id)
             for line in lines_of(record):
-                shown = shown_line(line)
-                yield [*[column.cell(shown) for column in columns], ", ".join(line_notes(line) + about_run)]
+                shown, notes = shown_line(line), line_notes(line, shows_saving) + about_run
+                yield [*[column.cell(shown) for column in columns], ", ".join(notes)]
 
     return print_table([*(column.heading for column in columns), NOTES], rows())
 
