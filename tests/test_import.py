@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from earpy.config.loader import load_config
 from earpy.core.queries import JobQuery, ReportQuery
@@ -104,9 +105,18 @@ def test_a_sum_under_one_nodes_name_is_not_mixed_with_the_nodes(site, tmp_path):
 def test_a_date_for_the_undated(site, tmp_path):
     path = undated_file(tmp_path / "a.csv", (5, 0, "n1", 100, 300))
     assert "Jobs without a date: 1" in site.load(path, "--dry-run")["notes"][0]
+    assert not (tmp_path / "accounts.db").exists()
     assert site.load(path, "--date", f"@{START_S - 90 * 86400}")["notes"] == []
     assert site.load(path, dated_file(tmp_path / "b.csv", (5, 0, "n1", 100, 300, 0)))["lines"]["known"] == 2
     assert site.joules(since_s=START_S - 91 * 86400, until_s=START_S - 89 * 86400) == {"ann": 30_000}
+
+
+def test_nothing_goes_to_another_database_when_the_secrets_cannot_be_read(site, tmp_path, monkeypatch):
+    config = replace(load_config(site.path), has_unread_secrets=True)
+    monkeypatch.setattr("earpy.cli.db_opening.load_config", lambda _: config)
+    path = dated_file(tmp_path / "a.csv", (5, 0, "n1", 100, 300, 0))
+    assert "Run this as root" in earpy("db", "import", path, expect=1).stderr
+    assert not (tmp_path / "accounts.db").exists()
 
 
 def test_a_bad_file_changes_nothing(site, tmp_path):

@@ -2,26 +2,25 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
+from earpy.cli.acct_selection import job_names
 from earpy.cli.common import Command, config_option
 from earpy.cli.db_import import import_
-from earpy.config.loader import load_config
+from earpy.cli.db_opening import existing_database, json_option, load_accounting
+from earpy.cli.querying import listed
+from earpy.cli.summary import counted
 from earpy.config.model import Accounting
-from earpy.core.errors import EarpyError
-from earpy.core.queries import JobName
 from earpy.store import migrating, provisioning, retention, upkeep
 from earpy.store.address import sqlite_path
 from earpy.store.connections import Database, database_url, describe
 from earpy.store.database import open_store
 from earpy.store.schema import DAY_S, POWER_KINDS, SCHEMA_VERSION, Kind
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def days_option(**settings: Any) -> Callable[..., Any]:
@@ -35,24 +34,10 @@ def cleaning_options(command: Callable[..., None]) -> Callable[..., None]:
     return run(optimise(json_option(config_option(command))))
 
 
-def load_accounting(config_path: Path | None) -> Accounting:
-    config = load_config(config_path)
-    if config.has_unread_secrets:
-        raise EarpyError("You may not read the site's secrets file, which can name the database. Run this as root.")
-    return config.accounting
-
-
-@contextmanager
-def existing_database(accounting: Accounting) -> Iterator[Database]:
-    with closing(Database(database_url(accounting), is_patient=True, may_create=False)) as database:
-        yield database
-
-
 @contextmanager
 def cleaning(accounting: Accounting, optimises: bool) -> Iterator[Database]:
     with existing_database(accounting) as database:
-        if database.read(migrating.stored_version) != SCHEMA_VERSION:
-            raise EarpyError("The tables are missing or of an older schema. Run `earpy db upgrade` first.")
+        migrating.require_current(database)
         yield database
         if optimises:
             upkeep.optimise(database)
@@ -89,9 +74,7 @@ def status(as_json: bool, config_path: Path | None) -> None:
         return
     click.echo(f"Schema    {found.schema}\nSize      {found.size_bytes / 1e6:,.1f} MB\n")
     for name, holding in found.contents.items():
-        ends = [
-            time.strftime("%F", time.localtime(end)) for end in (holding.oldest_s, holding.newest_s) if holding.count
-        ]
+        ends = [time.strftime("%F", time.localtime(end_s)) for end_s in (holding.oldest_s, holding.newest_s) if end_s]
         click.echo(f"{name.replace('_', ' '):14}{holding.count:>14,}  {' to '.join(ends)}".rstrip())
 
 
@@ -108,7 +91,7 @@ def upgrade_tables(accounting: Accounting) -> None:
 
 
 @db.command(cls=Command)
-@click.option("-r/-o", "--run/--print", "is_real", help="Run the SQL, or only print it. Default: print.")
+@click.option("-r/-o", "--run/--print", "is_real", help="Run the SQL, or print it for psql or mariadb (the default).")
 @click.option("-u", "--user", metavar="NAME", help="The server's administrator. Default: postgres or root.")
 @click.option("-p", "--password", "asks", is_flag=True, help="Ask for the administrator's password.")
 @config_option
@@ -125,16 +108,9 @@ def create(is_real: bool, user: str | None, asks: bool, config_path: Path | None
     upgrade_tables(accounting)
 
 
-def parse_jobs(texts: tuple[str, ...]) -> list[JobName]:
-    names = [word.strip().partition(".") for text in texts for word in text.split(",")]
-    if len(names) > 1000 or not all(id_ and (step or not dot) for id_, dot, step in names):
-        raise click.BadParameter("expected up to 1000 of JOB or JOB.STEP, with commas between", param_hint="-j")
-    return [JobName(id_, "batch" if step == "sb" else step or None) for id_, _, step in names]
-
-
 @db.command("clean-jobs", cls=Command)
 @days_option()
-@click.option("-j", "--jobs", "job_texts", multiple=True, metavar="JOB[.STEP],...", help="Only these jobs or steps.")
+@click.option("-j", "--jobs", "job_texts", multiple=True, metavar="JOB[.STEP],...", help="Only these, as in eacct.")
 @click.option("-l", "--loops", is_flag=True, help="Only their loops and decisions.")
 @click.option("-a", "--applications", is_flag=True, help="Only their programs' signatures and savings.")
 @cleaning_options
@@ -151,12 +127,13 @@ def clean_jobs(
     """Delete old or named jobs, which then leave the reports too."""
     if days is None and not job_texts:
         raise click.UsageError("Say which jobs, with -d or -j.")
-    jobs = parse_jobs(job_texts)
+    jobs = job_names(listed(job_texts))
     kinds = [*(retention.DETAIL_KINDS if loops else ()), *([Kind.APPLICATION] if applications else ())]
     before_s = None if days is None else time.time() - days * DAY_S
     with cleaning(load_accounting(config_path), optimise and is_real) as database:
         done = retention.delete_jobs(database, jobs, before_s, kinds, is_dry_run=not is_real)
-        tell_deletion(f"{done.entries:,} records of {done.jobs:,} jobs", is_real, as_json, **done._asdict())
+        what = f"{counted(done.entries, 'record')} of {counted(done.jobs, 'job')}"
+        tell_deletion(what, is_real, as_json, **done._asdict())
 
 
 def add_cleaner(name: str, kinds: Collection[Kind], what: str, help_text: str) -> None:

@@ -10,8 +10,9 @@ import click
 
 from earpy.cli.common import config_option
 from earpy.cli.dates import span_of
+from earpy.cli.db_opening import existing_database, json_option, load_accounting
 from earpy.cli.querying import Listing, tell
-from earpy.config.loader import load_config
+from earpy.config.model import Accounting
 from earpy.core.entries import AnyEntry
 from earpy.core.queries import JobName, JobQuery, JobRecord
 from earpy.formats.ear_csv_reader import FileRow, read_files
@@ -19,6 +20,9 @@ from earpy.formats.history import Fate, History
 from earpy.formats.job_json import JSON_VERSION
 from earpy.formats.lines import dated, whole_records
 from earpy.formats.text import printable, to_json
+from earpy.store import migrating
+from earpy.store.address import sqlite_path
+from earpy.store.connections import database_url, describe
 from earpy.store.database import Store, Viewer, open_store
 
 IDS_A_QUERY = 500
@@ -36,22 +40,22 @@ FATES: dict[Fate, str] = {
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="FILE...")
 @click.option("--date", metavar="DATE", help="When the jobs ran, for the old layouts that do not say.")
 @click.option("--dry-run", is_flag=True, help="Check the files, and store nothing.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @config_option
 def import_(paths: Sequence[Path], date: str | None, dry_run: bool, as_json: bool, config_path: Path | None) -> None:
     """Load EAR's CSV files into the accounts.
 
     What is there already is not counted again, and if one file is bad, nothing is stored.
     """
-    config = load_config(config_path)
+    accounting = load_accounting(config_path)
     undated_s = 0.0 if date is None else span_of(date, datetime.now())[0]
     notes: list[str] = []
     rows = read_files(paths, notes)
-    with open_store(config.accounting) as store:
-        history = History(_known(store, rows), undated_s)
-        history.add(rows)
-        records = history.records()
-        if not dry_run:
+    history = History(_known(accounting, rows), undated_s)
+    history.add(rows)
+    records = history.records()
+    if not dry_run:
+        with open_store(accounting) as store:
             for entries in _transactions(records):
                 store.add(entries)
     if undated := sum(not dated(record.run.started_s) for record in records):
@@ -60,19 +64,11 @@ def import_(paths: Sequence[Path], date: str | None, dry_run: bool, as_json: boo
         )
     if ownerless := sum(record.run.user is None for record in records):
         notes.append(f"Jobs without a user: {ownerless:,}. Only admins see them until their apps file is imported.")
+    place = describe(database_url(accounting))
     if as_json:
+        about = {"version": JSON_VERSION, "database": place, "stored": not dry_run, "jobs": len(records)}
         lines = {fate: history.fates[fate] for fate in FATES}
-        click.echo(
-            to_json(
-                {
-                    "version": JSON_VERSION,
-                    "stored": not dry_run,
-                    "jobs": len(records),
-                    "lines": lines,
-                    "notes": list(map(printable, notes)),
-                }
-            )
-        )
+        click.echo(to_json(about | {"lines": lines, "notes": list(map(printable, notes))}))
         return
     tell(*notes)
     counts = [
@@ -80,11 +76,21 @@ def import_(paths: Sequence[Path], date: str | None, dry_run: bool, as_json: boo
     ]
     click.echo(
         f"Lines read: {len(rows):,} ({'; '.join(counts)}). "
-        f"Jobs {'to add or extend' if dry_run else 'added or extended'}: {len(records):,}."
+        f"Jobs {'to add or extend' if dry_run else 'added or extended'} in {place}: {len(records):,}."
     )
 
 
-def _known(store: Store, rows: Sequence[FileRow]) -> Iterator[JobRecord]:
+def _known(accounting: Accounting, rows: Sequence[FileRow]) -> Iterator[JobRecord]:
+    """Leaves the database as it is, which a dry run must."""
+    if (path := sqlite_path(accounting)) and not path.exists():
+        return
+    with existing_database(accounting) as database:
+        if database.read(migrating.stored_version):
+            migrating.require_current(database)
+            yield from _namesakes(Store(database), rows)
+
+
+def _namesakes(store: Store, rows: Sequence[FileRow]) -> Iterator[JobRecord]:
     viewer = Viewer(os.getuid(), "", True)
     ids, numbers = iter(dict.fromkeys(row.run.id for row in rows)), set()
     while names := tuple(map(JobName, itertools.islice(ids, IDS_A_QUERY))):

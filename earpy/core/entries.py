@@ -11,6 +11,7 @@ from earpy.core.readings import Quality
 from earpy.core.signature import Setting
 
 ENTRY_VERSION = 1
+UNDATED_BEFORE_S = 100_000_000  # imported history without dates is kept at the start of 1970
 
 # "earpy" is `earpy run` outside a scheduler, and "ear" is imported history.
 Scheduler = Literal["slurm", "flux", "earpy", "ear"]

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from earpy.core.entries import Application, LoopSample, NodeUsage, Run
+from earpy.core.entries import UNDATED_BEFORE_S, Application, LoopSample, NodeUsage, Run
 from earpy.core.queries import JobRecord
 from earpy.formats.sums import EnergySum, Program, Saving, Use, first, grouped, program_of, saving_of, use_of
 
-UNDATED_BEFORE_S = 100_000_000  # history without dates is kept at the start of 1970
 SPANNING_STEPS = ("batch", "interactive", "extern")
 EAR_SOURCE, UNDATED_SOURCE = "EAR", "EAR, undated"
 # A loop that is read from a file has no usage to say these, so it keeps them among its counters.

@@ -61,6 +61,7 @@ TIME_LIMITS = {
 CONFLICTS = ("40001", "40P01", 1213, "SQLITE_BUSY")  # the transaction lost a deadlock or a race, and may win the next
 DENIALS = ("42501", 1044, 1045, 1049, 1142)
 LOGIN_DENIALS = ("authentication failed", "FATAL:  database")  # libpq gives no code for these
+DENIAL_ADVICE = ". `earpy db create` shows what the account needs"
 
 
 class StoreUnavailable(EarpyError):
@@ -188,8 +189,7 @@ class Database:
             raise EarpyError(self._message("refused a value", error.orig)) from None
         except exc.DBAPIError as error:
             is_denied = error_code(error) in DENIALS or any(text in str(error.orig) for text in LOGIN_DENIALS)
-            advice = ". `earpy db create` shows what the account needs" if is_denied else ""
-            raise StoreUnavailable(self._message("cannot be used", error.orig) + advice) from None
+            raise StoreUnavailable(self._message("cannot be used", error.orig) + DENIAL_ADVICE * is_denied) from None
         except (exc.TimeoutError, exc.NoResultFound, OSError) as error:
             raise StoreUnavailable(self._message("cannot be used", error)) from None
 

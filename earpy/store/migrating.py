@@ -22,6 +22,11 @@ def stored_version(connection: Connection) -> int:
     return version
 
 
+def require_current(database: Database) -> None:
+    if database.read(stored_version) != SCHEMA_VERSION:
+        raise EarpyError("The tables are missing or of an older schema. Run `earpy db upgrade` first.")
+
+
 def upgrade(database: Database) -> None:
     if database.read(stored_version) < SCHEMA_VERSION:
         with closing(Database(database.url, is_patient=True)) as own:  # closing it frees MariaDB's lock

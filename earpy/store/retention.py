@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, and_, delete, func, select, true
 
+from earpy.core.entries import UNDATED_BEFORE_S
 from earpy.core.queries import JobName
 from earpy.store import bulk
 from earpy.store.adding import take_turn
@@ -22,7 +23,6 @@ from earpy.store.totals import recount, save_runs
 ROWS_PER_TURN = 5000
 RUNS_PER_TURN = 500
 SQLITE_PAUSE_S = 0.11  # a waiting writer looks every 0.1 s
-UNDATED_S = 1e8  # imported history without dates lies before this, and has no age
 DETAIL_KINDS = (Kind.LOOP, Kind.CHOICE)
 PRUNED_KINDS = (*DETAIL_KINDS, *POWER_KINDS)
 
@@ -34,7 +34,7 @@ class Deletion(NamedTuple):
 
 def old_entries(kinds: Collection[Kind], before_s: float) -> Iterator[ColumnElement[bool]]:
     for kind in kinds:
-        yield and_(entries.c.kind == kind.value, entries.c.ended_s >= UNDATED_S, entries.c.ended_s < before_s)
+        yield and_(entries.c.kind == kind.value, entries.c.ended_s >= UNDATED_BEFORE_S, entries.c.ended_s < before_s)
 
 
 def count(database: Database, condition: ColumnElement[bool]) -> int:
@@ -65,7 +65,7 @@ def delete_jobs(
     statement = statement.where(is_named(jobs) if jobs else true())
     if before_s is not None:
         statement = statement.where(
-            runs.c.last_s >= UNDATED_S, runs.c.last_s < before_s, runs.c.started_s <= int(before_s)
+            runs.c.last_s >= UNDATED_BEFORE_S, runs.c.last_s < before_s, runs.c.started_s <= int(before_s)
         )
     is_of_kind = entries.c.kind.in_([kind.value for kind in kinds]) if kinds else true()
     job_count = entry_count = 0

@@ -1,8 +1,12 @@
 """What a database holds, and giving back the space of what was deleted."""
 
-import msgspec
-from sqlalchemy import Connection, func, select, text
+from typing import Any
 
+import msgspec
+from sqlalchemy import Column, Connection, case, func, select, text
+
+from earpy.core.entries import UNDATED_BEFORE_S
+from earpy.store.bulk import AnySelect
 from earpy.store.connections import Database, describe
 from earpy.store.migrating import stored_version
 from earpy.store.schema import POWER_KINDS, SCHEMA_VERSION, Kind, entries, metadata, runs
@@ -28,7 +32,7 @@ SIZES = {
 
 class Holding(msgspec.Struct, frozen=True):
     count: int
-    oldest_s: float | None
+    oldest_s: float | None  # both of those that have a date
     newest_s: float | None
 
 
@@ -41,14 +45,18 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     contents: dict[str, Holding] = {}
 
 
+def extent(time_s: Column[Any]) -> AnySelect:
+    dated_s = case((time_s >= UNDATED_BEFORE_S, time_s))
+    return select(func.count(), func.min(dated_s), func.max(dated_s))
+
+
 def status(connection: Connection) -> Status:
     place, version = describe(connection.engine.url), stored_version(connection)
     if version != SCHEMA_VERSION:
         return Status(database=place, schema=version)
-    questions = {"jobs": select(func.count(), func.min(runs.c.started_s), func.max(runs.c.started_s))}
+    questions = {"jobs": extent(runs.c.started_s)}
     for name, kinds in CONTENTS.items():
-        extent = select(func.count(), func.min(entries.c.ended_s), func.max(entries.c.ended_s))
-        questions[name] = extent.where(entries.c.kind.in_([kind.value for kind in kinds]))
+        questions[name] = extent(entries.c.ended_s).where(entries.c.kind.in_([kind.value for kind in kinds]))
     contents = {name: Holding(*connection.execute(question).one()) for name, question in questions.items()}
     size_bytes = int(connection.scalar(text(SIZES[connection.dialect.name])))
     return Status(database=place, schema=version, size_bytes=size_bytes, contents=contents)

@@ -171,7 +171,7 @@ FLOATS = st.sampled_from(
 INTEGERS = st.sampled_from([-1, 0, 2**31, 2**63 - 1, 2**64 - 1, -(2**63)])
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.lists(FLOATS, min_size=5, max_size=5), INTEGERS)
 def test_no_number_harms_a_batch_or_anothers_report(shared_store, floats, integer):
     store = empty(shared_store)

@@ -65,7 +65,7 @@ def test_cleaning_only_counts_until_told_to_run(store, db):
     old, new = run("1", who=BOB), run("2", NOW - 200)
     batch = [usage(old, node=f"n{node}") for node in range(7)] + [loop(old), program(old, 5.0), usage(new)]
     store.add([*batch, power(9.0, 0, 60), event()])
-    assert db("clean-jobs -d 30") == "Would delete 9 records of 1 jobs. Add --run to do so.\n"
+    assert db("clean-jobs -d 30") == "Would delete 9 records of 1 job. Add --run to do so.\n"
     assert [db(f"{name} -d 30 --json")["entries"] for name in ("prune", "clean-power", "clean-events")] == [2, 1, 1]
     counts = {name: holding["count"] for name, holding in db("status --json")["contents"].items()}
     assert (counts["jobs"], counts["job_records"], counts["loops"], counts["power_periods"]) == (2, 8, 1, 1)
@@ -80,13 +80,20 @@ def test_cleaning_only_counts_until_told_to_run(store, db):
     assert "power periods              0\n" in db("status")
 
 
+def test_history_without_dates_has_no_age(store, db):
+    store.add([usage(imported(at=-T)), usage(run())])
+    assert db("status --json")["contents"]["jobs"] == {"count": 2, "oldest_s": T, "newest_s": T}
+    db("clean-jobs -d 0 -r")
+    assert (ids(store), db("status").splitlines()[4].split()) == (["7"], ["jobs", "1"])
+
+
 def test_cleaning_named_jobs_and_steps(store, db):
     job, history = run("1"), imported("3", user="bob")
     store.add([usage(job), usage(job, step="0"), program(job, 5.0), usage(job, step="1"), usage(run("2"))])
     store.add([usage(history, 20.0), usage(history, step="batch")])
-    assert db("clean-jobs -j 1.0,2 -j 3.sb -r --json")["entries"] == 4
+    assert db("clean-jobs -j 1-0,0x2 -j 3.sb -r --json")["entries"] == 4
     assert [[entry.step for entry in record.usages] for record in jobs(store)] == [[None], [None, "1"]]
     assert (joules(store), report(store)["ann"].saved_j) == ({"ann": 100, "bob": 20}, None)
     assert "with -d or -j" in db("clean-jobs -r", status=2)
-    assert "JOB.STEP" in db("clean-jobs -j 1. -r", status=2)
+    assert "is no job" in db("clean-jobs -j 1. -r", status=1)
     assert "no DBRetentionDays" in db("prune -r", status=2)

@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 from click.testing import CliRunner
 from sqlalchemy import Engine, event, inspect, select
 
-from benchmarks.accounts_server import PASSWORD, USER, run_sql
+from benchmarks.accounts_server import PASSWORD, USER, find_program, run_sql
 from earpy.cli.main import main
 from earpy.config.model import Accounting
 from earpy.config.secret import Secret
@@ -120,9 +120,10 @@ def test_the_loser_of_a_deadlock_tries_again(engine):
 
 
 @each_server
-def test_create_makes_the_database_and_account_of_ear_conf(engine, tmp_path):
+@pytest.mark.parametrize("is_piped", [False, True])
+def test_create_makes_the_database_and_account_of_ear_conf(engine, is_piped, tmp_path):
     password, path = "pä'ss\\%s\"word", tmp_path / "ear.conf"
-    url = server(engine).url("Site_db", "site-user")
+    url = server(engine).url(f"Site_db{is_piped:d}", f"site-user{is_piped:d}")
     path.write_text(f"DBUrl={url}\nDBPassw={password}\n")
     path.chmod(0o600)
 
@@ -132,8 +133,17 @@ def test_create_makes_the_database_and_account_of_ear_conf(engine, tmp_path):
         return result.output
 
     assert "`earpy db create` shows" in db("status")
-    assert "CREATE DATABASE" in db("create")
-    assert db("create", "-r") == db("create", "-r") == db("upgrade") == f"The accounts in {url} have schema 1.\n"
+    if is_piped:
+        assert "run this on the server: earpy db create | " in db("create", "-r", "-u", "nobody")
+        port = str(server(engine).port)
+        client = {
+            "postgresql": ["psql", "-X", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", port, "-U", "postgres"],
+            "mariadb": ["mariadb", "--no-defaults", "-h", "127.0.0.1", "-P", port, "-u", "root"],
+        }[engine]
+        subprocess.run([find_program(client[0]), *client[1:]], input=db("create"), text=True, check=True)
+    else:
+        assert db("create", "-r") == db("create", "-r")
+    assert db("upgrade") == f"The accounts in {url} have schema {SCHEMA_VERSION}.\n"
     assert "Deleted 0" in db("prune", "-d", "1", "-r", "-z")
 
 
