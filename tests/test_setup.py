@@ -23,10 +23,10 @@ def settings_of(unit):
     return dict(line.split("=", 1) for line in unit.splitlines() if "=" in line and not line.startswith("#"))
 
 
-def printed_unit(folder, tmp_dir):
+def printed_unit(folder, settings, *options):
     folder.mkdir(exist_ok=True)
-    (folder / "ear.conf").write_text(f"TmpDir={tmp_dir}\nSecretsFile=absent")
-    result = CliRunner().invoke(main, ["setup", "systemd", "--config", str(folder / "ear.conf")])
+    (folder / "ear.conf").write_text(f"{settings}\nSecretsFile=secrets")
+    result = CliRunner().invoke(main, ["setup", "systemd", "--config", str(folder / "ear.conf"), *options])
     assert result.exit_code == 0, result.output
     return result.output
 
@@ -59,14 +59,32 @@ def test_paths_are_quoted_for_systemd():
         systemd_unit(Config(source_path=Path("/a\nUser=eve")), PYTHON)
 
 
-@pytest.mark.parametrize("tmp_dir", ["/run/earpy", "/run/my ear/100%h", "/run/a:b", '/var/lib/a "b" $c'])
-def test_systemd_accepts_the_unit(tmp_path, tmp_dir):
-    unit = printed_unit(tmp_path / 'a "b" %h', tmp_dir)
+@pytest.mark.parametrize("options", [[], ["--collector"]])
+def test_the_state_folder_is_writable_wherever_it_is(tmp_path, options):
+    assert settings_of(printed_unit(tmp_path, "", *options))["StateDirectory"] == '"earpy"'
+    unit = settings_of(printed_unit(tmp_path, "StateDir=/srv/ear", *options))
+    assert (unit["ExecStartPre"], unit["ReadWritePaths"]) == ('+/bin/mkdir -p "/srv/ear"', '"/srv/ear"')
+    assert "StateDirectory" not in unit
+
+
+def test_only_a_unit_with_a_collector_may_write_to_sqlites_folder(tmp_path):
+    (tmp_path / "secrets").touch(0o600)
+    (tmp_path / "secrets").write_text("DBUrl=sqlite:////srv/sql/accounts.db")
+    units = [printed_unit(tmp_path, *words) for words in ([""], ["BusUrl=tls://a"], ["BusUrl=tls://a", "--collector"])]
+    assert [settings_of(unit).get("ReadWritePaths") for unit in units] == ['"/srv/sql"', None, '"/srv/sql"']
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"),
+    [("/run/earpy", ["--collector"]), ("/run/my ear/100%h", []), ("/run/a:b", []), ('/var/lib/a "b" $c', [])],
+)
+def test_systemd_accepts_the_unit(tmp_path, folder, options):
+    unit = printed_unit(tmp_path / 'a "b" %h', f"TmpDir={folder}\nStateDir={folder}/state", *options)
     assert sys.executable in unit
     verdict = analyze(tmp_path, unit, "verify", "--man=no")
     assert (verdict.returncode, "earpy.service" in verdict.stderr) == (0, False), verdict.stderr
 
 
 def test_systemd_rates_the_unit_as_hardened(tmp_path):
-    rating = analyze(tmp_path, printed_unit(tmp_path, "/run/earpy"), "security", "--offline=true", "--threshold=50")
+    rating = analyze(tmp_path, printed_unit(tmp_path, ""), "security", "--offline=true", "--threshold=50")
     assert rating.returncode == 0, rating.stdout + rating.stderr

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ from earpy.core.errors import EarpyError
 from earpy.dataplane import outbox as outbox_module
 from earpy.dataplane.courier import Courier
 from earpy.dataplane.outbox import Outbox
-from earpy.dataplane.spool import DAMAGED, Spool
+from earpy.dataplane.spool import DAMAGED, FRAMING_BYTES, Spool
 from tests.bus_support import loop, usage, write_config
 from tests.node_support import wait_for
 
@@ -57,7 +58,7 @@ def test_what_was_not_released_is_read_once_and_in_order(steps):
                 spool.append(step)
                 expected += step
             assert waiting(spool) == expected
-            assert spool.used_bytes == sum(path.stat().st_size for path in spool.path.glob("*.v1"))
+            assert spool.waiting_bytes == sum(len(line) + FRAMING_BYTES for line in expected)
         spool.close()
 
 
@@ -90,6 +91,19 @@ def test_a_power_cut_that_loses_delivered_entries_hides_no_later_one(tmp_path):
     with opened(tmp_path) as spool:
         spool.append([b"third"])
         assert waiting(spool) == [b"third"]
+
+
+@pytest.mark.parametrize("remove", [shutil.rmtree, lambda folder: next(folder.glob("*.v1")).unlink()])
+def test_a_spool_that_was_removed_takes_later_entries(tmp_path, remove):
+    with opened(tmp_path) as spool:
+        spool.append([b"removed"])
+        remove(spool.path)
+        spool.append([b"later"])
+        assert waiting(spool) == [b"later"]
+        with pytest.raises(EarpyError, match="another daemon"):
+            opened(tmp_path)
+    with opened(tmp_path) as spool:
+        assert (waiting(spool), spool.waiting_bytes) == ([b"later"], len(b"later") + FRAMING_BYTES)
 
 
 def fill_disk(monkeypatch, room_bytes):
@@ -170,6 +184,12 @@ def test_a_full_spool_sheds_loops_before_job_records_and_says_so(outbox, caplog)
     assert sorted(entry.id for entry in arrived if isinstance(entry, NodeUsage)) == list(range(2000))
     assert (event.kind, event.value) == ("spool_full", 8000 - kept_loops)
     assert outbox.findings()[0].works
+
+
+def test_a_spool_that_one_burst_filled_works_again_once_delivered(outbox):
+    assert not outbox.put([usage(number) for number in range(5000)])
+    outbox._spool.release(outbox._spool.end)
+    assert outbox.put([usage(5000)]) and outbox.findings()[0].works
 
 
 def test_job_records_outlast_a_full_disk(outbox, monkeypatch):

@@ -9,7 +9,7 @@ from earpy.cli.common import Command, config_option
 from earpy.cli.setup_flux import flux
 from earpy.cli.setup_nats import nats
 from earpy.cli.setup_slurm import slurm
-from earpy.config.loader import load_config
+from earpy.config.loader import ConfigError, load_config
 from earpy.config.systemd import collector_unit, systemd_unit
 
 
@@ -27,9 +27,13 @@ setup.add_command(nats)
 @config_option
 @click.option("--collector", "for_collector", is_flag=True, help="Print the unit for `earpy collector` instead.")
 def systemd(config_path: Path | None, for_collector: bool) -> None:
-    """Print a hardened unit for the node daemon.
+    """Print a hardened unit for the node daemon, or for a collector.
 
     For example: earpy setup systemd --config /etc/ear/ear.conf > /etc/systemd/system/earpy.service
     """
     unit = collector_unit if for_collector else systemd_unit
-    click.echo(unit(load_config(config_path, with_secrets=False), Path(sys.executable)), nl=False)
+    try:
+        config = load_config(config_path)  # a DBUrl among the secrets may name SQLite's folder
+    except ConfigError:  # a node's image is made before its secrets
+        config = load_config(config_path, with_secrets=False)
+    click.echo(unit(config, Path(sys.executable)), nl=False)

@@ -39,6 +39,7 @@ class Door:
             try:
                 self._listener = await asyncio.to_thread(self._bind)
                 if not self._listener:
+                    log.info("%s is not an address of this host, and is left to another collector", self._name)
                     return
             except OSError as error:
                 is_taken = error.errno in (errno.EAGAIN, errno.EADDRINUSE)

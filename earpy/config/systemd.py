@@ -99,12 +99,13 @@ WantedBy=multi-user.target
 
 
 def systemd_unit(config: Config, python: Path) -> str:
-    sysfs = [] if config.sysfs_root.is_relative_to("/sys") else [f"ReadWritePaths={_quoted(config.sysfs_root)}"]
-    return UNIT.format(**_parts(config, python, "daemon", sysfs), environment=_slurm_environment())
+    folders = [] if config.sysfs_root.is_relative_to("/sys") else [f"ReadWritePaths={_quoted(config.sysfs_root)}"]
+    folders += [] if config.accounting.bus_urls else _sqlite_folder(config)
+    return UNIT.format(**_parts(config, python, "daemon", folders), environment=_slurm_environment())
 
 
 def collector_unit(config: Config, python: Path) -> str:
-    return COLLECTOR_UNIT.format(**_parts(config, python, "collector", []))
+    return COLLECTOR_UNIT.format(**_parts(config, python, "collector", _sqlite_folder(config)))
 
 
 def _parts(config: Config, python: Path, service: str, more_folders: list[str]) -> dict[str, str]:
@@ -115,7 +116,7 @@ def _parts(config: Config, python: Path, service: str, more_folders: list[str]) 
         command += f" --config {_argument(config.source_path)}"
     accounting = config.accounting
     state_dir = accounting.state_dir or STATE_FOLDER / "earpy"
-    folders = [*_state_folder(state_dir), *_sqlite_folder(config), *_tmp_folder(config.tmp_dir), *more_folders]
+    folders = [*_state_folder(state_dir), *_tmp_folder(config.tmp_dir), *more_folders]
     needed = [python, Path(__file__), config.tmp_dir, config.sysfs_root, config.source_path, *config.other_files]
     needed += [state_dir, accounting.bus_ca_file, accounting.munge_socket, _sqlite_path(config)]
     uses_tmp = any(path.is_relative_to(folder) for path in needed if path for folder in TEMPORARY_FOLDERS)

@@ -24,11 +24,15 @@ START_WAIT_S = 10.0
 FAILURES = (OSError, EOFError, ValueError, MungeError)  # msgspec's are ValueErrors
 
 
+class Unable(Exception):
+    """A collector answered that it cannot reach the database. Another may."""
+
+
 def ask(config: Config, query: AnyQuery) -> Iterator[Row]:
     """Tries this host's collector, then each CollectorAddress. Raises EarpyError, also if the answer breaks off."""
     question = _encode(query)
     places = [None, *config.accounting.collector_addresses]
-    causes = []
+    causes, excuse = [], None
     for address in places:
         has_answered = False
         try:
@@ -39,11 +43,14 @@ def ask(config: Config, query: AnyQuery) -> Iterator[Row]:
                     has_answered = True
                     yield row
             return
-        except FAILURES as error:
+        except (*FAILURES, Unable) as error:
             cause = one_line(getattr(error, "strerror", None) or error)
             if has_answered:
                 raise EarpyError(f"the collector's answer broke off, so this is incomplete: {cause}") from error
+            excuse = cause if isinstance(error, Unable) else excuse
             causes.append(f"{address or dialogue.socket_folder(config) / dialogue.SOCKET_NAME}: {cause}")
+    if excuse:
+        raise EarpyError(excuse)
     remedy = "`earpy daemon` or `earpy collector` must run on this host, or at a CollectorAddress of ear.conf."
     remedy += " If the daemon runs, `earpy doctor` says what is wrong."
     raise EarpyError(f"no collector answers ({'; '.join(causes)}). {remedy}")
@@ -124,7 +131,7 @@ def _parts(config: Config, connection: socket.socket, query: bytes) -> Iterator[
         if (writer_uid, part.nonce, part.number) != (uid, nonce, number):
             raise ValueError("the answer is not the collector's own to this question")
         if part.error is not None:
-            raise ConnectionError(part.error) if part.is_passing else EarpyError(one_line(part.error))
+            raise Unable(part.error) if part.is_passing else EarpyError(one_line(part.error))
         yield part.text
         if part.is_last:
             return

@@ -58,7 +58,7 @@ class Courier:
     def close(self, patience_s: float) -> None:
         """Gives a child that is at work this long to empty the spool."""
         deadline_s = time.monotonic() + patience_s
-        while self._has_reported and not self.problem and self._spool.delivered < self._spool.end:
+        while self._has_reported and not self.problem and self._spool.waiting_bytes:
             if time.monotonic() > deadline_s:
                 break
             time.sleep(0.01)

@@ -72,7 +72,7 @@ class Outbox:
             self._writer.ask()
         if not self._spool.is_synced and not self._syncer.is_busy:
             self._syncer.ask()
-        if self._spool.delivered != self._delivered or self._spool.delivered == self._spool.end:
+        if self._spool.delivered != self._delivered or not self._spool.waiting_bytes:
             self._delivered, self._moved_s = self._spool.delivered, now_s
 
     def reconfigure(self, config: Config) -> None:
@@ -87,7 +87,7 @@ class Outbox:
 
     def findings(self) -> list[Finding]:
         problem = "its disk is not answering" if self._is_stalled and self._writer.is_busy else self._problem
-        detail = f"{self._spool.path} holds {(self._spool.end - self._spool.delivered) / 2**20:.1f} MB not yet stored"
+        detail = f"{self._spool.path} holds {self._spool.waiting_bytes / 2**20:.1f} MB not yet stored"
         remedy = None
         if problem:
             detail = f"{self._spool.path}: {problem}. {len(self._held)} entries wait in memory"
@@ -98,7 +98,7 @@ class Outbox:
     def close(self) -> None:
         is_idle = self._writer.ask(WRITE_WAIT_S)
         if self._held:
-            log.error("%d entries are lost, because the spool could not take them", len(self._held))
+            log.error("the spool could not take %d entries; all but job records are lost", len(self._held))
         self._courier.close(CLOSE_WAIT_S)
         if is_idle and self._syncer.ask(CLOSE_WAIT_S):
             self._spool.close()
@@ -153,7 +153,7 @@ class Outbox:
 
     def _fitting(self, lines: dict[int, Line]) -> tuple[list[int], str | None]:
         """The keys of those that there is room for, and what is short."""
-        used_bytes = self._spool.used_bytes
+        used_bytes = self._spool.waiting_bytes
         is_disk_short = self._spool.free_disk_bytes() < DISK_RESERVE_BYTES
         fitting = []
         for key, line in lines.items():

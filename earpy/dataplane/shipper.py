@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 
 from nats.aio.client import Client
@@ -16,6 +17,7 @@ from nats.js.errors import APIError, NoStreamResponseError
 
 from earpy.core.errors import EarpyError
 from earpy.dataplane import bus
+from earpy.dataplane.handover import Parcel
 from earpy.dataplane.link import Link
 from earpy.dataplane.privileges import become, owner_to_become
 from earpy.dataplane.supply import Supply
@@ -23,6 +25,7 @@ from earpy.dataplane.supply import Supply
 PUBLISH_WAIT_S = 10.0
 GATHER_S = 0.05  # entries that come together share a message
 OVERTAKEN_S = 120.0  # several of the consumer's redeliveries
+PROBE_S = 90.0  # longer than the usual period of node power, which serves as well
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Shipper:
         await client.subscribe(bus.receipts_subject(self._node), cb=self._take_receipt)
         position = self._supply.delivered
         while True:
-            parcel = await self._supply.take(position)
+            parcel = await self._next_parcel(position)
             if self._overtaken_s is not None and time.monotonic() > self._overtaken_s + OVERTAKEN_S:
                 raise EarpyError("some entries got no receipt, and are sent again")
             token = secrets.token_hex(8).encode()
@@ -54,14 +57,22 @@ class Shipper:
             if len(parcel.lines) < 2**16:
                 await asyncio.sleep(GATHER_S)
 
+    async def _next_parcel(self, position: int) -> Parcel:
+        """Only a later parcel's receipt shows a loss. A quiet node or a full spool has none, so an empty one goes."""
+        while True:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(self._supply.take(position), PROBE_S)
+            if self._sent:
+                return Parcel(position, position, b"")
+
     async def _publish(self, client: Client, message: bytes) -> None:
         # No Nats-Msg-Id: all nodes share its window, and the database takes an entry once anyway.
         while True:
             try:
                 await client.jetstream().publish(bus.accounts_subject(self._node), message, PUBLISH_WAIT_S)
                 return self._supply.trouble.end()
-            except NoStreamResponseError:
-                cause = "the bus has no stream for accounts. The first `earpy collector` makes it"
+            except NoStreamResponseError:  # another server may still reach it; if none does, our parcels went with it
+                raise EarpyError("the bus has no stream for accounts. The first `earpy collector` makes it") from None
             except APIError as error:
                 cause = f"the bus takes no more: {error.description or 'its storage is not available'}"
             await asyncio.sleep(self._supply.trouble.begin(cause))

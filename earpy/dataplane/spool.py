@@ -49,7 +49,7 @@ class Spool:
     def __init__(self, path: Path, segment_bytes: int = LARGEST_SEGMENT_BYTES) -> None:
         self.path = path
         self.segment_bytes = segment_bytes
-        self.delivered = self.end = self.used_bytes = 0
+        self.delivered = self.end = 0
         self._lock = threading.Lock()
         self._segments: list[Segment] = []
         self._folder: int | None = None
@@ -59,14 +59,18 @@ class Spool:
         """Raises OSError or EarpyError, and may be tried again."""
         if self._folder is not None:
             return
-        folder = make_folder(self.path, 0o700)
+        folder = self._claim_folder()
         try:
-            self._claim(folder)
             self._recover(by_descriptor(folder))
         except BaseException:
             os.close(folder)
             raise
         self._folder = folder
+
+    @property
+    def waiting_bytes(self) -> int:
+        """The disk also holds the delivered part of one segment, which only a later one can free."""
+        return self.end - self.delivered
 
     def free_disk_bytes(self) -> int:
         status = os.statvfs(self._path_of("."))
@@ -74,7 +78,7 @@ class Spool:
 
     def append(self, entries: Sequence[bytes]) -> None:
         """In the kernel's hands on return. After an OSError, the first few may have been written."""
-        if self._file is None or self.end - self._segments[-1].start >= self.segment_bytes:
+        if self._file is None or not self._can_grow(self._segments[-1]):
             self._begin_segment()
         assert self._file is not None
         segment = self._segments[-1]
@@ -86,7 +90,6 @@ class Spool:
             whole = lines.rfind(b"\n", 0, written) + 1  # a torn rest is overwritten by the next line
             with self._lock:
                 self.end = segment.end = segment.end + whole
-                self.used_bytes += whole
                 segment.is_synced = False
 
     def read(self, after: int) -> tuple[bytes, int]:
@@ -117,7 +120,6 @@ class Spool:
         with self._lock:
             done = [segment for segment in self._segments[:-1] if segment.end <= position]
             del self._segments[: len(done)]
-            self.used_bytes -= sum(segment.end - segment.start for segment in done)
         for segment in done:
             with suppress(OSError):  # a disk that has turned read-only must not stop the delivery
                 self._path_of(segment.name).unlink()
@@ -149,14 +151,20 @@ class Spool:
                 os.close(descriptor)
         self._file = self._folder = None
 
-    def _claim(self, folder: int) -> None:
-        status = os.fstat(folder)
-        if status.st_uid != os.geteuid() or is_open_to_others(status.st_mode):
-            raise EarpyError("it must belong to the daemon's user and have mode 700")
+    def _claim_folder(self) -> int:
+        folder = make_folder(self.path, 0o700)
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise EarpyError("another daemon with the same StateDir and node name is using it") from None
+            status = os.fstat(folder)
+            if status.st_uid != os.geteuid() or is_open_to_others(status.st_mode):
+                raise EarpyError("it must belong to the daemon's user and have mode 700")
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise EarpyError("another daemon with the same StateDir and node name is using it") from None
+        except BaseException:
+            os.close(folder)
+            raise
+        return folder
 
     def _recover(self, folder: Path) -> None:
         segments = []
@@ -167,18 +175,28 @@ class Spool:
                 log.warning("%s is of another version of earpy, and is left for it", self.path / path.name)
         for segment, following in pairwise(segments):
             segment.end = min(segment.end, following.start)  # the rest was torn by a full disk
-        delivered = 0
+        delivered = segments[0].start if segments else 0
         with suppress(FileNotFoundError, ValueError):
-            delivered = int(_checked((folder / DELIVERED_NAME).read_bytes().rstrip()))
+            delivered = max(delivered, int(_checked((folder / DELIVERED_NAME).read_bytes().rstrip())))
         with self._lock:
             self._segments, self.delivered = segments, delivered
             # After a power cut, more may have been delivered than had reached the disk.
             self.end = max([delivered, *(segment.end for segment in segments)])
-            self.used_bytes = sum(segment.end - segment.start for segment in segments)
+
+    def _can_grow(self, segment: Segment) -> bool:
+        """An admin who frees a disk may remove it, and a write would still succeed."""
+        return segment.end - segment.start < self.segment_bytes and self._path_of(segment.name).exists()
 
     def _begin_segment(self) -> None:
         segment = Segment(self.end, self.end)
-        file = self._open_file(segment.name)
+        try:
+            file = self._open_file(segment.name)
+        except FileNotFoundError:  # the whole folder was removed
+            assert self._folder is not None
+            folder = self._claim_folder()
+            os.dup2(folder, self._folder, inheritable=False)  # the other threads know it by this number
+            os.close(folder)
+            file = self._open_file(segment.name)
         if self._file is not None:
             os.close(self._file)
         self._file = file

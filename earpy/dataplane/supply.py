@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 class Supply:
     def __init__(self, role: str) -> None:
         log_as(role)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # reloading is the daemon's business
+        # Both are the daemon's business. systemd sends SIGTERM to all of us, before the daemon's last entries.
+        for number in (signal.SIGHUP, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
         self._channel = socket.socket(fileno=sys.stdin.fileno())
         try:
             self.config: Config = pickle.loads(frames.receive(self._channel, LARGEST_MESSAGE_BYTES))
