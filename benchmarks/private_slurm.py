@@ -40,7 +40,7 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=2
 MailProg=/bin/true
-NodeName={nodes} NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-{last_port}] CPUs={cores}
+NodeName={nodes} NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-{last_port}] CPUs={cores} RealMemory=4000
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
@@ -114,6 +114,8 @@ class PrivateSlurm:
         """Starts the controller anew without its state."""
         self._controller.terminate()
         self._controller.wait(PATIENCE_S)
+        for path in self.folder.glob("state/job_state*"):  # even a clean start reads the last id from there
+            path.unlink()
         with (self.folder / "slurm.conf").open("a") as file:
             file.write(f"FirstJobId={next_id}\n")
         self._controller = self._start([*self.network, "slurmctld", "-Dc"])
@@ -145,7 +147,8 @@ class PrivateSlurm:
         return subprocess.run(words, env=variables, text=True, errors="replace", **options)
 
     def is_idle(self) -> bool:
-        return self.run(["sinfo", "--noheader", "--states=idle", "--format=%D"]).stdout.strip() == str(len(self.nodes))
+        printed = self.run(["sinfo", "--noheader", "--partition=all", "--states=idle", "--format=%D"]).stdout
+        return printed.strip() == str(len(self.nodes))
 
     def cancel_all(self) -> None:
         self.run(["scancel", "--partition=all"])

@@ -15,6 +15,7 @@
 SPANK_PLUGIN(earpy, 1)
 
 #define UNUSED __attribute__((unused))
+#define LEAST_MEMORY_MB 256
 
 typedef char number_text[24];
 
@@ -119,18 +120,18 @@ static void describe_step(spank_t spank)
     notice.is_clock_taken = job_variable("SLURM_CPU_FREQ_REQ", spank) != NULL;
 }
 
-/* To the runtime as EAR's variables. To an srun within this step as sbatch hands them down, by Slurm's own names,
- * which outlast --export=NONE.
+/* Options travel in variables of Slurm's own that outlast --export=NONE. srun reads those, but a batch step has to
+ * fetch them itself. The runtime gets them as EAR's variables.
  */
 static void hand_down_options(spank_t spank)
 {
     for (enum job_option option = 0; option < OPTION_COUNT; option++) {
-        if (!*options.values[option])
-            continue;
         char name[128];
         snprintf(name, sizeof name, "SLURM_SPANK__SLURM_SPANK_OPTION_%s_%s", plugin_name, option_table[option].name);
         for (char *dash; (dash = strchr(name, '-'));)
             *dash = '_';
+        if (!*options.values[option] && !options_set(&options, option, job_variable(name, spank)))
+            continue;
         spank_setenv(spank, name, options.values[option], true);
         if (option_table[option].variable)
             spank_setenv(spank, option_table[option].variable, options.values[option], true);
@@ -143,6 +144,14 @@ static void set_job_variable(void *spank, const char *name, const char *value)
         spank_setenv(spank, name, value, true);
     else
         spank_unsetenv(spank, name);
+}
+
+/* The runtime counts against the step's limit, and Slurm fails a step of which any process ran out of memory. */
+static bool has_room_for_runtime(spank_t spank)
+{
+    uint64_t limit_mb = 0;
+    spank_get_item(spank, S_STEP_ALLOC_MEM, &limit_mb);
+    return limit_mb <= 1 || limit_mb >= LEAST_MEMORY_MB; /* 1 is all of a node for which slurm.conf names no size */
 }
 
 int slurm_spank_init(spank_t spank, int count UNUSED, char **words UNUSED)
@@ -190,7 +199,7 @@ int slurm_spank_task_init(spank_t spank, int count UNUSED, char **words UNUSED)
         .config = *arguments.config ? arguments.config : NULL,
     };
     spank_get_item(spank, S_JOB_ENV, &step.environment);
-    if (!notice.step || !options_want_runtime(&options, arguments.is_on_by_default)) {
+    if (!notice.step || !options_want_runtime(&options, arguments.is_on_by_default && has_room_for_runtime(spank))) {
         earpy_runtime_leave_out(&step, set_job_variable, spank);
         return ESPANK_SUCCESS;
     }

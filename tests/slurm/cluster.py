@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,7 @@ Policy=min_time Settings=0.7 Privileged=1
 EnergyTag=slow pstate=4 users={USER}
 EnergyTag=reserved pstate=3 users={OTHER_USER}
 """
+RATIONED = "PartitionName=rationed Nodes=n2 SelectTypeParameters=CR_Core_Memory\n"  # elsewhere --mem sets no limit
 PATIENCE_S = 90
 
 
@@ -83,6 +85,14 @@ class Cluster:
     def release(self, job):
         """Slurm would wait two minutes. Within the same second, though, slurmd would refuse the job."""
         self.control("update", f"job={job}", "StartTime=now+2")
+
+    def program(self, mpi):
+        """An MPI program that loops until the file that its argument names exists."""
+        path = self.home / mpi.name / "gated_steps"
+        if not path.exists():
+            path.parent.mkdir()
+            shutil.copy(mpi.compile("gated_steps.c"), path)
+        return path
 
     def gate(self):
         return Gate(Path(tempfile.mkdtemp(dir=self.home)))
@@ -155,7 +165,7 @@ def running_cluster():
     require("srun")
     with ExitStack() as stack:
         prefix, folder = stack.enter_context(network_or_skip()), public_folder(stack)
-        slurm = PrivateSlurm(folder, prefix, NODES, CORES)
+        slurm = PrivateSlurm(folder, prefix, NODES, CORES, RATIONED)
         for name in ("home", "accounts"):
             (folder / name).mkdir()
             (folder / name).chmod(0o777)

@@ -8,6 +8,7 @@ from earpy.schedulers.building import SHIM
 from earpy.sim.model import MAX_KHZ
 from tests.node_support import wait_for
 from tests.slurm.cluster import AUTHORIZED_USER, energy_j, steps_of
+from tests.support import MPICH
 
 PRELOAD = 'echo "${LD_PRELOAD-unset}"'
 USERS_LIBRARY = "libm.so.6"
@@ -41,10 +42,18 @@ def test_the_users_preload_is_kept_with_the_runtime_and_without(cluster):
 
 
 def test_a_job_without_the_runtime_is_accounted(cluster):
-    job, printed = cluster.srun("--ear=OFF", "--nodelist=n1", script=f"{PRELOAD}; sleep 0.3")
+    script = f"{PRELOAD}; srun /bin/sh -c {shlex.quote(PRELOAD)}; sleep 0.3"
+    job = cluster.submit(script, "--ear=OFF", "--export=NONE", "--nodelist=n1")
+    assert cluster.finish(job) == "unset\nunset\n"
     record = cluster.record(job)
-    assert (printed, steps_of(record)["0"]["applications"]) == ("unset\n", [])
+    assert [step["applications"] for step in record["steps"]] == [[], []]
     assert energy_j(record) > 0
+
+
+def test_a_step_with_little_memory_gets_the_runtime_only_if_it_asks(cluster):
+    wishes = [["--mem=255"], ["--mem=256"], ["--mem=255", "--ear=on"]]
+    printed = [cluster.srun("--partition=rationed", *options, script=PRELOAD)[1] for options in wishes]
+    assert printed == ["unset\n", f"{SHIM}\n", f"{SHIM}\n"]
 
 
 def test_with_default_off_only_an_option_starts_the_runtime(cluster):
@@ -65,16 +74,16 @@ def test_nodes_that_the_site_leaves_out_are_left_alone(cluster):
 def test_steps_inherit_options_and_their_own_come_first(cluster):
     show = "/bin/sh -c 'echo $EAR_POWER_POLICY'"
     inner = f"$(command -v srun) --overlap --export=NONE {show}"
-    script = f"srun {show}; srun --ear-policy=own {show}; srun --ear-policy=outer {inner}"
+    script = f"{show}; srun {show}; srun --ear-policy=own {show}; srun --ear-policy=outer {inner}"
     job = cluster.submit(script, "--export=NONE", "--ear-policy=batch", "--nodelist=n1")
-    assert cluster.finish(job).split() == ["batch", "own", "outer"]
+    assert cluster.finish(job).split() == ["batch", "batch", "own", "outer"]
     command = f"salloc --quiet --ear-policy=allocation srun {show}"
     assert cluster.check("sh", "-c", command, env={"EAR_POWER_POLICY": "variable"}).stdout == "allocation\n"
 
 
 def test_a_wish_is_granted_or_replaced_on_the_node(cluster):
     wish = ["--ear-policy=min_time", "--ear-policy-th=0.3"]
-    step = "srun sleep 1.5"
+    step = f"srun {cluster.program(MPICH)} /"
     jobs = [
         cluster.submit(step, "--nodelist=n1", *wish, "--job-name=x\nAccount=trusted"),
         cluster.submit(step, "--nodelist=n1", *wish, user=AUTHORIZED_USER),
