@@ -61,6 +61,12 @@ def test_cores_that_are_not_known_are_not_lent(site, cores):
     assert "no core that the scheduler" in steer(site, site.occupy(uid=USER, step=STEP)[0]).reason
 
 
+def test_a_job_with_more_cores_than_the_node_has_is_lent_them_all(site):
+    site.began(job(uid=USER, cores=list(range(8))), "0")
+    steer(site, site.occupy(range(4), USER, step=STEP)[0])
+    assert site.limits_khz() == [2_000_000] * 4
+
+
 def test_nobody_slows_a_job_that_has_no_runtime(site):
     site.began(job(uid=USER, cores=[0]))
     assert "another job" in steer(site, site.occupy()[0]).reason

@@ -129,6 +129,22 @@ def test_a_summary_that_comes_just_after_the_end_counts(site):
     assert "closed" in site.ask(Tell(), client).reason
 
 
+@pytest.mark.parametrize("lingers", [False, True])
+def test_a_scheduled_jobs_record_never_comes_before_its_programs(site, lingers):
+    site.began(job(), "0")
+    client, _ = site.occupy(step=STEP)
+    site.run(2)
+    site.ask(Tell(summary=summary(site)), client)
+    site.ended(job(), "0")
+    site.ended(job())
+    if lingers:
+        site.run(3)
+        assert not site.usages()
+    site.service.forget(client, "it left")
+    site.run(0.25, tick_s=0.25)
+    assert [type(entry) for entry in site.entries(Application | NodeUsage)] == [NodeUsage, Application, NodeUsage]
+
+
 def test_a_users_word_is_kept_within_what_was_measured(site):
     site.began(job(), "0")
     client, _ = site.occupy(step=STEP)

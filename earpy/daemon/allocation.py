@@ -43,10 +43,10 @@ class Topology:
         self.gpus = frozenset(gpu.uuid for gpu in gpus)
 
     def allocation(self, job: ScheduledJob) -> Allocation:
-        """A core that this node lacks shows that the scheduler counts otherwise, so none of its numbers is used."""
-        cpus = None
-        if job.cores and min(job.cores) >= 0 and max(job.cores) < len(self._cores):
-            cpus = frozenset[int]().union(*(self._cores[number] for number in job.cores))
+        """A core that this node lacks shows that the scheduler counts otherwise. Only "all" then means the same."""
+        cpus, given, numbers = None, set(job.cores or ()), set(range(len(self._cores)))
+        if given and (given <= numbers or given >= numbers):
+            cpus = frozenset[int]().union(*(self._cores[number] for number in given & numbers))
         if job.gpus is None:
             return Allocation(cpus, None if self.gpus else frozenset())
         cards = visible_gpus(self._gpus, {"SLURM_JOB_GPUS": ",".join(map(str, job.gpus))}) or {}

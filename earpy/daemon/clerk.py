@@ -39,7 +39,8 @@ class Clerk:
         for number, program in enumerate(list(stay.programs.values())):
             if number < excess or self._is_final(tenant, program, quiet_s, now_s):
                 self._enter_program(tenant, program)
-        if stay.last and not stay.is_entered and (quiet_s >= SETTLE_S or not self._is_in_doubt(stay)):
+        is_whole = not (tenant.is_scheduled and stay.programs)  # whoever sees the job's record sees its programs
+        if stay.last and not stay.is_entered and is_whole and (quiet_s >= SETTLE_S or not self._is_in_doubt(stay)):
             self._enter(tenant, stay, None)
             if tenant.is_scheduled:
                 self._roster.past.append(Past.of(tenant))
@@ -66,6 +67,8 @@ class Clerk:
         if span and not span.last:
             return False
         is_attended = any(guest.step == program.step for guest in tenant.guests.values())
+        if tenant.is_scheduled and tenant.stay.last and not is_attended and not self._is_in_doubt(tenant.stay):
+            return True  # the scheduler has left none of its processes to connect again
         if last := (span or tenant.stay).last:
             return quiet_s >= (LINGER_S if is_attended else SETTLE_S) or now_s - last.time_s >= 2 * LINGER_S
         return not is_attended and quiet_s >= LINGER_S  # nobody has announced its step

@@ -1,6 +1,6 @@
 """An ordinary user's MPI program across nodes, with nothing changed in how it is launched."""
 
-import shutil
+import itertools
 
 import pytest
 
@@ -20,8 +20,7 @@ EXPORTED = " ".join(f"{name}={value}" for name, value in OVER_LOOPBACK.items())
 
 
 def submit(cluster, launcher, mpi, gate, *options):
-    program = shutil.copy(mpi.compile("gated_steps.c"), gate.folder)
-    script = f"export {EXPORTED}\n{launcher} {program} {gate.path}"
+    script = f"export {EXPORTED}\n{launcher} {cluster.program(mpi)} {gate.path}"
     return cluster.submit(script, "--ntasks-per-node=1", f"--cpus-per-task={CORES}", *options)
 
 
@@ -30,11 +29,12 @@ def is_slowed(node):
 
 
 def wait_until_tuned(cluster, job, names):
-    untuned = set(names)
+    untuned, looks = set(names), itertools.count(1)
 
     def look():
+        """Asks Slurm only now and then, as that load would be noise in the policy's windows."""
         untuned.difference_update(name for name in names if is_slowed(cluster.nodes[name]))
-        return not untuned or cluster.field(job, "state") not in ("PENDING", "RUNNING")
+        return not untuned or (next(looks) % 100 == 0 and cluster.field(job, "state") not in ("PENDING", "RUNNING"))
 
     wait_for(look, PATIENCE_S)
     assert not untuned, cluster.finish(job)
