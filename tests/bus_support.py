@@ -2,10 +2,13 @@
 
 import json
 import os
+import socket
 import tempfile
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from benchmarks.ingest_site import CollectorProcess, NatsServer, Process, free_port, write_config
@@ -45,6 +48,73 @@ def nats_server(folder, nodes, collectors="head", tls=None):
     return NatsServer(folder, nodes, collectors, tls)
 
 
+class Cable:
+    """Relays a port of its own to a server's on loopback."""
+
+    def __init__(self, port):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._ports = port, self._listener.getsockname()[1]
+        self._is_whole = threading.Event()
+        self.mend()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def reroute(self, text):
+        return text.replace(*(f"127.0.0.1:{port}" for port in self._ports))
+
+    def cut(self):
+        """Swallows whatever is sent, and tells neither side."""
+        self._is_whole.clear()
+
+    def mend(self):
+        """The connections that lost something are broken."""
+        self._is_whole.set()
+
+    def close(self):
+        hang_up(self._listener)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._join, args=[self._listener.accept()[0]], daemon=True).start()
+
+    def _join(self, near):
+        with suppress(OSError), near, socket.create_connection(("127.0.0.1", self._ports[0])) as far:
+            back = threading.Thread(target=self._copy, args=[far, near], daemon=True)
+            back.start()
+            self._copy(near, far)
+            back.join()
+
+    def _copy(self, source, target):
+        with suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (data := source.recv(2**16)) and self._is_whole.is_set():
+                target.sendall(data)
+        self._is_whole.wait()
+        hang_up(source, target)
+
+
+def hang_up(*ends):
+    for end in ends:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def stand_in(talk):
+    """Something else at a server's address."""
+
+    def serve():
+        with listener.accept()[0] as connection:
+            talk(connection)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=serve)
+        thread.start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+        thread.join()
+
+
 @contextmanager
 def munge_server(folder):
     """Yields the path of its socket."""
@@ -55,6 +125,14 @@ def munge_server(folder):
     with Process([require("munged"), "-F", "-f", f"--socket={folder}/socket", *files], folder / "log"):
         wait_for((folder / "pid").exists)
         yield folder / "socket"
+
+
+def children_running(module, pid=None):
+    found = []
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.Error):  # it has just ended
+            found += [child] * (module in child.cmdline())
+    return found
 
 
 def job_ids(config, **filters):

@@ -3,12 +3,10 @@
 import os
 import signal
 import socket
-import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import msgspec
-import psutil
 import pytest
 
 from earpy.collector.desk import QUESTIONS_A_USER
@@ -26,11 +24,13 @@ from earpy.store.database import open_store
 from tests.bus_support import (
     CollectorProcess,
     as_user,
+    children_running,
     free_port,
     job_ids,
     loop,
     munge_server,
     open_folder,
+    stand_in,
     usage,
     write_config,
 )
@@ -86,21 +86,6 @@ def test_sighup_reloads_the_admins(site):
         site.path.write_text(text + admins)
         site.collector.process.send_signal(signal.SIGHUP)
         wait_for(lambda expected=expected: as_user(NOBODY, lambda: job_ids(site.local)) == expected)
-
-
-@contextmanager
-def stand_in(talk):
-    """Something else at a collector's address."""
-
-    def serve():
-        with listener.accept()[0] as connection:
-            talk(connection)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=serve)
-        thread.start()
-        yield f"127.0.0.1:{listener.getsockname()[1]}"
-        thread.join()
 
 
 def send(connection, message):
@@ -187,10 +172,7 @@ def test_a_user_who_asks_much_and_reads_nothing_holds_up_nobody_else(site):
 
 
 def child_of_outbox(pid=None):
-    def children():
-        return [each for each in psutil.Process(pid).children() if "earpy.collector.beside" in each.cmdline()]
-
-    return wait_for(children)[0]
+    return wait_for(lambda: children_running("earpy.collector.beside", pid))[0]
 
 
 def test_on_one_machine_an_unprivileged_collector_lives_and_dies_with_the_daemon():
@@ -225,5 +207,8 @@ def test_on_one_machine_an_unprivileged_collector_lives_and_dies_with_the_daemon
             child.kill()
             wait_for(lambda: stored() == [1, 2], 60)
             child = child_of_outbox()
+            child.terminate()  # as systemd does while the daemon makes its last entries
             outbox.put([usage(3)])
+            wait_for(lambda: stored() == [1, 2, 3], 60)
+            assert child_of_outbox() == child
         wait_for(lambda: not child.is_running())

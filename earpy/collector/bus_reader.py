@@ -17,6 +17,7 @@ from earpy.dataplane.trouble import Trouble
 
 ACK_WAIT_S = 20  # then a dead or frozen collector's parcels go to another
 MOST_PARCELS_A_NODE = 2000  # so that one node cannot fill the bus; the rest wait in its spool
+OLDEST_PARCEL_S = 7 * 86400  # a killed server can keep acknowledged parcels, which would use up that share for good
 BATCH_PARCELS = 2000
 BATCH_BYTES = 2**21  # above any parcel
 LINGER_S = 10
@@ -40,6 +41,7 @@ async def provide_stream(client: Client, server_count: int) -> None:
             num_replicas=3 if server_count >= 3 else 1,
             max_msg_size=2**20,
             max_msgs_per_subject=MOST_PARCELS_A_NODE,
+            max_age=OLDEST_PARCEL_S,
             discard=api.DiscardPolicy.NEW,
             discard_new_per_subject=True,
             # Permissions do not cover a message's reply subject, at which the server writes in its own name.

@@ -81,7 +81,7 @@ class Link:
             error = task.exception() if task.done() else None
             raise failure.result() if failure.done() else error or ConnectionError("the work ended")
         finally:
-            task.cancel()
+            await _end(task)
             with suppress(Exception):  # it may never have opened, and a frozen server takes no goodbye
                 await asyncio.wait_for(client.close(), 1)
 
@@ -90,3 +90,11 @@ class Link:
         if "authorization" in cause.lower():
             return f"{cause} for {self._user}. Check BusPassword, and that `earpy setup nats` has named this host"
         return cause
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    """nats-py can swallow a cancellation, and the old work must not go on beside the new."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=0.1)
+    if not task.cancelled():
+        task.exception()  # the connection's failure is what gets reported

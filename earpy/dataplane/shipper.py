@@ -61,7 +61,8 @@ class Shipper:
         """Only a later parcel's receipt shows a loss. A quiet node or a full spool has none, so an empty one goes."""
         while True:
             with suppress(TimeoutError):
-                return await asyncio.wait_for(self._supply.take(position), PROBE_S)
+                async with asyncio.timeout(PROBE_S):
+                    return await self._supply.take(position)
             if self._sent:
                 return Parcel(position, position, b"")
 

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 def log_as(role: str) -> None:
     logging.basicConfig(format=f"%(asctime)s earpy {role}[%(process)d] %(levelname)s %(message)s")
     logging.getLogger("earpy").setLevel(logging.INFO)
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of its own code whenever a TLS connection ends
 
 
 def one_line(error: object) -> str:
