@@ -6,11 +6,23 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from earpy.config.loader import load_config
-from earpy.core.queries import JobQuery, ReportQuery
+from earpy.core.queries import JobQuery, JobRecord, ReportQuery
 from earpy.formats.ear_csv_reader import read_files
+from earpy.formats.ear_csv_writer import APPLICATION_HEADER, append, application_row
 from earpy.formats.history import History
+from earpy.formats.lines import lines_of
 from earpy.store.database import Viewer, open_store
-from tests.commands_support import START_S, as_json, dated_file, earpy, loops_file, summary_file, undated_file
+from tests.commands_support import (
+    START_S,
+    as_json,
+    dated_file,
+    earpy,
+    loops_file,
+    make_run,
+    summary_file,
+    undated_file,
+    usage,
+)
 from tests.database_support import database_url  # noqa: F401
 from tests.node_support import INTEROP
 
@@ -100,6 +112,37 @@ def test_a_sum_under_one_nodes_name_is_not_mixed_with_the_nodes(site, tmp_path):
         "nodes.csv, line 3: step 5.0 has 300 W" in earpy("db", "import", nodes, "--config", site.path, expect=1).stderr
     )
     assert site.joules() == {"ann": 60_000}
+
+
+def exported(path, record, by_node):
+    append(path, APPLICATION_HEADER, map(application_row, lines_of(record, by_node=by_node)))
+    return path
+
+
+@pytest.mark.parametrize("imports", [["nodes", "sum"], ["sum", "nodes"], ["sum", "nodes sum"], ["nodes sum"]])
+def test_earpys_own_sums_and_nodes_count_once_in_any_order(site, tmp_path, imports):
+    run = make_run(5)
+    usages = [usage(run, node, step, 300.0, 100.0) for node in ("n1", "n2") for step in (None, "0")]
+    record = JobRecord(number=1, run=run, usages=[*usages, usage(run, "n1", "batch", 300.0, 100.0)])
+    paths = {name: exported(tmp_path / name, record, name == "nodes") for name in ("nodes", "sum")}
+    for names in imports:
+        site.load(*map(paths.get, names.split()))
+    [found] = site.ask(JobQuery())
+    by_step = {line.step: line.use.energy.total_j for line in lines_of(found)}
+    assert (site.joules(), by_step) == ({"ann": 60_000}, {None: 60_000, "batch": 30_000, "0": 60_000})
+
+
+def test_a_total_that_comes_after_its_step_adds_only_the_rest(site, tmp_path):
+    run = make_run(5)
+    for name, entry in (("step", usage(run, "n1", "0", 400.0, 100.0, 10.0)), ("job", usage(run, "n1", None, 300, 200))):
+        site.load(exported(tmp_path / name, JobRecord(number=1, run=run, usages=[entry]), by_node=True))
+    assert site.joules() == {"ann": 60_000}
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_refused(site, tmp_path):
+    run = make_run("6.73119E+15", scheduler="flux")
+    path = exported(tmp_path / "a.csv", JobRecord(number=1, run=run, usages=[usage(run, "n1")]), by_node=True)
+    assert "'6.73119E+15' is no job id" in earpy("db", "import", path, "--config", site.path, expect=1).stderr
 
 
 def test_a_date_for_the_undated(site, tmp_path):

@@ -21,7 +21,7 @@ from earpy.formats.sums import WEAKEST_FIRST, product, total
 MOST_BYTES = 128 * 2**20  # of all the files of one command, which are read before anything is stored
 JOB_ID = re.compile(r"(\d{1,20})(?:\.0+)?")
 NODE_NAME = re.compile(r"(?!(total|sum|mean|average)$)\w[\w.-]{0,254}", re.ASCII | re.IGNORECASE)
-OWN_ID = re.compile(r"[\w+.-]{1,64}")
+OWN_ID = re.compile(r"[\w-]{1,64}")  # not 6.73E+15, which a spreadsheet makes of a Flux id
 STEP_NAMES = {number: name for name, number in layout.STEP_NUMBERS.items()}
 OLD_STEP_NAMES = STEP_NAMES | {0xFFFFFFFE: "batch", 0xFFFFFFFF: "extern"}  # Slurm's before 20.11
 STEP_WORDS = {"sb": "batch", "sbatch": "batch", "batch": "batch", "extern": "extern", "interactive": "interactive"}

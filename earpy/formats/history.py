@@ -15,14 +15,13 @@ from earpy.core.entries import Application, NodeUsage
 from earpy.core.errors import EarpyError
 from earpy.core.queries import JobRecord
 from earpy.formats.ear_csv_reader import FileRow
-from earpy.formats.history_job import SPANNING, HistoryJob, scaled_energy
+from earpy.formats.history_job import SPANNING, UNNAMED, HistoryJob, scaled_energy
 from earpy.formats.lines import SPANNING_STEPS, UNDATED_SOURCE, dated
 from earpy.formats.sums import product, ratio, scaled
 
 Fate = Literal["new", "known", "differing", "summed", "empty"]
 Placed = TypeVar("Placed", NodeUsage, Application)
 
-UNNAMED = "unnamed-"
 LONGEST_PAUSE_S = 7 * 86400  # between steps of one run; after it, the id is taken to be reused
 CLOCKS_APART_S = 2.0
 STARTS_APART_S = 60.0
@@ -95,8 +94,8 @@ class History:
         job.has_total |= row.step is None
         if row.node is None:
             return self._take_sum(row, job)
-        is_summed = f"{UNNAMED}1" in job.step_nodes.get(None, ()) and not row.node.startswith(UNNAMED)
-        if is_summed and not job.has_total and row.node not in job.step_nodes.get(row.step, ()):
+        is_summed = row.step in job.summed_steps or (None in job.summed_steps and not job.has_total)
+        if is_summed and not row.node.startswith(UNNAMED) and row.node not in job.step_nodes.get(row.step, ()):
             return "summed"
         return _take_node(row, row.node, job)
 
@@ -113,6 +112,7 @@ class History:
             _take_node(share, f"{UNNAMED}{number}", job, is_counted=is_counted)
             for number, share in enumerate(_shares(row, row.node_count - len(named), named_j), 1)
         }
+        job.note_sums([row.step, None])
         return "new" if "new" in fates else "differing" if "differing" in fates else "known"
 
 

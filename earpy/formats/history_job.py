@@ -4,6 +4,7 @@ import bisect
 import hashlib
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ Imported = TypeVar("Imported", NodeUsage, Application, LoopSample)
 Span = tuple[float, float]
 
 ROUNDING_S = 1.0  # EAR's dates are whole seconds
+UNNAMED = "unnamed-"  # and a number: the nodes among which a sum is shared
 SPANNING = (None, *SPANNING_STEPS)
 
 
@@ -64,6 +66,7 @@ class HistoryJob:
         self.started_s, self.ended_s = math.inf, -math.inf  # of what has a date
         self.spanned: Span | None = None  # the time of its batch step
         self.has_total = False  # earpy's own files give it, and then no step adds to it
+        self.summed_steps: set[str | None] = set()  # another node's line would count a part of these twice
         self._taken: dict[tuple[str, str | None], Spans] = defaultdict(Spans)
         self._last_step_ended_s: dict[str, float] = {}
         self._loops = {(loop.node, loop.id) for loop in record.loops}
@@ -73,6 +76,10 @@ class HistoryJob:
             self.applications.setdefault((application.node, application.step), []).append(application)
         for loop in record.loops:
             self.widen(loop.time_s, loop.time_s)
+        self.note_sums(self.step_nodes)
+
+    def note_sums(self, steps: Iterable[str | None]) -> None:
+        self.summed_steps.update(step for step in steps if f"{UNNAMED}1" in self.step_nodes.get(step, ()))
 
     def widen(self, started_s: float | None, ended_s: float | None) -> None:
         if started_s and ended_s and dated(started_s):
@@ -87,10 +94,13 @@ class HistoryJob:
     def add_usage(self, usage: NodeUsage, *, is_counted: bool = True) -> bool:
         """Whether any of it was new. The job's total gets the part that no other step covers."""
         spans = self._taken[usage.node, usage.step].free(usage)
+        if usage.step is None:
+            for part in self._uncounted_parts(usage):
+                self._add(part)
+            return bool(spans)
         for piece in [part_of(usage, span) for span in spans]:
-            if piece.step is not None:
-                self._add(piece)
-            if piece.step is None or (is_counted and not self.has_total):
+            self._add(piece)
+            if is_counted and not self.has_total:
                 for part in self._uncounted_parts(piece):
                     self._add(replace(part, step=None, step_name=None))
         return bool(spans)
