@@ -19,6 +19,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.accounts_server import PASSWORD
+from benchmarks.ingest_site import Process, free_port
 from earpy.cli.setup_nats import nats as setup_nats
 from earpy.collector import bus_reader
 from earpy.config.loader import load_config
@@ -360,6 +361,15 @@ def test_a_node_that_wants_tls_gives_no_password_to_a_server_without_it(site):
     with stand_in(greet) as address:
         cause = trouble_of(site, f"BusUrl=tls://{address}\nBusPassword={site.server.password('n1')}")
     assert "secure connection" in cause and heard == [b""]
+
+
+def test_a_collector_names_what_a_plain_server_lacks(site):
+    port = free_port()
+    collector = CollectorProcess(write_config(site.folder, "trial", f"BusUrl=nats://127.0.0.1:{port}"))
+    server = Process(["nats-server", "-a", "127.0.0.1", "-p", port], site.folder / "plain.log")
+    with server, between(collector.launch, collector.kill):
+        wait_for(lambda: "Start nats-server with -js" in collector.log(), PATIENCE_S)
+    assert "anybody can write as any node" in collector.log()
 
 
 def test_an_added_node_gets_in_by_its_password_and_only_to_a_trusted_server(site):

@@ -22,6 +22,8 @@ def run_collector(config_path: Path | None) -> None:
         log.warning("the SecretsFile is missing or another user's, so its passwords are not used")
     urls = config.accounting.bus_urls
     link = Link(config, "collector") if urls else None
+    if urls and not config.accounting.bus_password:
+        log.warning("no BusPassword: if the bus needs none, anybody can write as any node. See `earpy setup nats`")
     collector = Collector(config, Trouble("entries are not being stored"))
 
     def reload() -> None:

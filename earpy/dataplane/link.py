@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import nats.errors
 from nats.aio.client import Client
+from nats.js.errors import ServiceUnavailableError
 
 from earpy.config.model import Config
 from earpy.core.errors import EarpyError
@@ -86,6 +87,8 @@ class Link:
                 await asyncio.wait_for(client.close(), 1)
 
     def _explain(self, error: Exception) -> str:
+        if isinstance(error, ServiceUnavailableError) and not error.description:
+            return "it has no JetStream. Start nats-server with -js, or with the file from `earpy setup nats`"
         cause = one_line(error)
         if "authorization" in cause.lower():
             return f"{cause} for {self._user}. Check BusPassword, and that `earpy setup nats` has named this host"
