@@ -88,6 +88,8 @@ class PrivateSlurm:
         (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder, **sizes) + extra)
         release = self.run(["srun", "--version"]).stdout.split()[1]
         (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n" if release >= "24" else "")
+        # Slurm 24's controller stalls for 10 s on a name that it cannot look up.
+        (folder / "hosts").write_text(f"127.0.0.1 localhost {os.uname().nodename} {' '.join(nodes)}\n")
         (folder / "munge.key").write_bytes(os.urandom(64))
         (folder / "munge.key").chmod(0o600)
         for name in ("state", "spare", *(f"tmp-{node}" for node in nodes)):
@@ -99,7 +101,7 @@ class PrivateSlurm:
             files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
             self._start([*self.network, "munged", "-Ff", f"--socket={self.folder}/munge.socket", *files])
             self.wait((self.folder / "munge.socket").exists, "munged did not start")
-            self._controller = self._start([*self.network, "slurmctld", "-Dc"])
+            self._controller = self._start_controller()
             for node in self.nodes:
                 self._start([*self.on_node(node), "slurmd", "-D", "-N", node])
             self.wait(self.is_idle, "Slurm's nodes did not come up")
@@ -118,7 +120,7 @@ class PrivateSlurm:
             path.unlink()
         with (self.folder / "slurm.conf").open("a") as file:
             file.write(f"FirstJobId={next_id}\n")
-        self._controller = self._start([*self.network, "slurmctld", "-Dc"])
+        self._controller = self._start_controller()
         self.wait(self.is_idle, "Slurm's nodes did not come back")
 
     def daemon_variables(self) -> dict[str, str]:
@@ -132,7 +134,8 @@ class PrivateSlurm:
 
     def on_node(self, node: str) -> list[str]:
         """The prefix that runs a command as that node's services run."""
-        script = f'hostname {node}\n{_show_installation(self.folder / "spare")}exec "$@"'
+        names = f"hostname {node}\nmount --bind {shlex.quote(str(self.folder / 'hosts'))} /etc/hosts\n"
+        script = f'{names}{_show_installation(self.folder / "spare")}exec "$@"'
         variables = [f"{name}={value}" for name, value in self.variables.items()]
         alone = ["taskset", "--cpu-list", ",".join(map(str, self.cpus)), "unshare", "--uts", "--mount"]
         return [*self.network, *alone, "sh", "-ec", script, "sh", "env", *variables]
@@ -158,6 +161,9 @@ class PrivateSlurm:
         return "".join(
             f"{path.name}:\n{path.read_text(errors='replace')[-3000:]}" for path in self.folder.glob("*.log")
         )
+
+    def _start_controller(self) -> subprocess.Popen[bytes]:
+        return self._start([*self.on_node("localhost"), "slurmctld", "-Dc"])
 
     def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
         server = subprocess.Popen(command, env=self.variables, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

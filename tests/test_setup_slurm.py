@@ -38,7 +38,7 @@ def test_it_names_what_is_wrong(tmp_path, output, variables, advice):
 
 
 def test_headers_of_another_release_are_refused(tmp_path):
-    write_tree(tmp_path, {"bin/srun": "#!/bin/sh\necho slurm 17.11.2"})
+    write_tree(tmp_path, {"bin/srun": '#!/bin/sh\ngrep -q ClusterName "$SLURM_CONF" && echo slurm 17.11.2'})
     (tmp_path / "bin/srun").chmod(0o755)
     done = setup_slurm("--output", tmp_path, "--slurm-prefix", tmp_path)
     assert done.returncode == 1 and "is Slurm 17.11, but the headers are of" in done.stderr

@@ -1,9 +1,11 @@
 """`earpy setup slurm`."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import click
@@ -77,7 +79,11 @@ def _headers_release(flags: list[str]) -> str:
 
 
 def _release_of(srun: str) -> str | None:
-    """None where srun lacks a slurm.conf, as when an image is built."""
-    printed = subprocess.run([srun, "--version"], capture_output=True, text=True, errors="replace").stdout
-    found = re.search(r"\d+\.\d+", printed)
+    """srun needs a slurm.conf even for this. Where there is none, as when an image is built, it would ask the DNS."""
+    with tempfile.TemporaryDirectory() as folder:
+        config_path = Path(folder, "slurm.conf")
+        config_path.write_text("ClusterName=none\nSlurmctldHost=localhost\n")
+        variables = os.environ | {"SLURM_CONF": str(config_path)}
+        done = subprocess.run([srun, "--version"], env=variables, capture_output=True, text=True, errors="replace")
+    found = re.search(r"\d+\.\d+", done.stdout)
     return found[0] if found else None

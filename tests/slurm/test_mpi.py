@@ -12,6 +12,7 @@ from tests.support import MPI_ENVIRONMENT, MPICH, OPEN_MPI
 OVER_LOOPBACK = MPI_ENVIRONMENT | {
     "OMPI_MCA_btl": "self,tcp",
     "OMPI_MCA_mpi_yield_when_idle": "1",
+    "HOME": "/nonexistent",  # Open MPI 5 needs it set
     "HYDRA_IFACE": "lo",
     "UCX_TLS": "tcp,self",
     "EARPY_RECOLLECTION": "off",
