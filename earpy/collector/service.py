@@ -1,6 +1,7 @@
 """What every collector is, wherever its entries come from."""
 
 import asyncio
+import importlib
 import logging
 import os
 import stat
@@ -45,6 +46,8 @@ class Collector:
         os.close(_own_folder(state_path / "collector", 0o700, owner))
         socket_folder = _own_folder(dialogue.socket_folder(config), 0o755, owner)
         self._doors = [tcp_door(config, address) for address in accounting.collector_addresses]
+        # The store imports this late, when an editable install in a private folder is out of reach.
+        importlib.import_module("earpy.store.migrations")
         self.caution = become(owner, _needed_paths(accounting))
         if self.caution:
             log.warning("%s", self.caution)
