@@ -134,6 +134,14 @@ def test_an_allocation_that_is_heard_of_only_at_its_end_is_charged_from_the_hist
     assert (usage.energy.total_j, usage.energy.covered_s) == approx((3000 * site.watts, 3000), rel=1e-3)
 
 
+@pytest.mark.parametrize("answer", [{"attempt": 0, "has_ended": True}, {"attempt": 1, "started_s": EPOCH_S + 200}])
+def test_an_unused_node_of_a_requeued_job_adds_no_empty_record(site, answer):
+    site.answers["42"] = answer
+    site.ended(job())
+    site.run(14)
+    assert len(site.questions) == 1 and not site.usages() and site.ask(Report()).jobs == []
+
+
 def test_energy_that_the_daemon_never_saw_or_has_charged_to_another_is_unknown(site):
     site.answers |= {"1": {"started_s": EPOCH_S - 50}, "3": {"started_s": EPOCH_S + 11}}
     site.run(10)

@@ -52,8 +52,8 @@ class Inquiries:
         is_complete = not tenant.is_scheduled or (job.is_vouched and job.started_s is not None)
         if not is_complete and tenant.asked_s is None and age_s >= tenant.luck * _spread_s(job.nodes):
             self._ask(tenant)
-        is_answered = is_complete or (tenant.asked_s is not None and not tenant.is_being_asked)
-        if (is_answered and self._named[tenant]) or age_s > PATIENCE_S:
+        is_settled = is_complete or (tenant.asked_s is not None and not tenant.is_being_asked)
+        if (is_settled and self._named[tenant]) or age_s > PATIENCE_S:
             self.conclude(tenant)
 
     def conclude(self, tenant: Tenant) -> None:
@@ -64,8 +64,10 @@ class Inquiries:
         if not tenant.is_scheduled:
             return
         earlier = [past for past, other in roster.ends(tenant.key) if other is not tenant]
-        if stay.last == stay.first and not stay.steps and any(is_same(past, stay.job) for past in earlier):
-            stay.is_entered = True  # only the end of a job that is already in the accounts, heard once more
+        is_repeated = any(is_same(past, stay.job) for past in earlier)
+        is_untimed = tenant.is_answered and stay.job.started_s is None  # as when it has been requeued since
+        if stay.last == stay.first and not stay.steps and (is_repeated or is_untimed):
+            stay.is_entered = True  # an end alone would be an empty record beside the job's real one
         elif stay.job.started_s is not None and stay.job.started_s < stay.since_s - START_SLACK_S:
             ends_s = [past.ended_s for past in earlier if past.ended_s <= stay.since_s]
             stay.since_s = max([stay.job.started_s, *ends_s])
@@ -95,7 +97,7 @@ class Inquiries:
 
     def _take_answer(self, tenant: Tenant, asked_s: float, answer: ScheduledJob | None) -> None:
         stay, now_s = tenant.stay, self._station.wall_clock()
-        tenant.is_being_asked = False
+        tenant.is_being_asked, tenant.is_answered = False, answer is not None
         answer = answer and bounded(answer, now_s)
         is_other = answer is not None and not _describes(answer, tenant)
         if not stay.is_known:

@@ -48,6 +48,7 @@ class Tenant:
     stirred_s: float = 0.0  # the last end of a step, Tell or leaving guest
     asked_s: float | None = None
     is_being_asked: bool = False
+    is_answered: bool = False  # the latest question
     is_displaced: bool = False  # its CPUs went to another job while it had no step
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.private_slurm import PrivateSlurm, private_network
+from benchmarks.private_slurm import NETWORK, PrivateSlurm, private_network
 from tests.node_support import public_folder, running_nodes, wait_for
 from tests.support import EARPY, require, run_alone
 
@@ -30,8 +30,9 @@ PATIENCE_S = 90
 @contextmanager
 def network_or_skip():
     require("ip")
-    if os.geteuid() or run_alone([require("unshare"), "--net", "--uts", "--mount", "true"]).returncode:
-        pytest.skip("needs root, with the right to make namespaces")
+    trial = [require("unshare"), "--net", "--uts", "--mount", "sh", "-ec", f"{NETWORK}mount -t tmpfs none /tmp"]
+    if os.geteuid() or run_alone(trial).returncode:
+        pytest.skip("needs root, with the right to make namespaces, network devices and mounts")
     with private_network() as prefix:
         yield prefix
 

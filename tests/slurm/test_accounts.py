@@ -112,8 +112,8 @@ print(msgspec.json.encode(describe(ScheduledJob(**{known}))).decode())"""
 
 def test_each_attempt_of_a_requeued_job_has_its_record(cluster):
     with cluster.gate() as gate:
-        job = cluster.submit(gate.script, "--nodelist=n1,n2", "-N2", "--requeue", "--ear=off")
-        gate.wait_for_tasks()
+        job = cluster.submit(f"srun sh -c {shlex.quote(gate.script)}", "--nodelist=n1,n2", "-N2", "--requeue")
+        gate.wait_for_tasks(2)
         started_s = int(cluster.field(job, "starttime"))
         running = describe(cluster, job)
         assert (running["started_s"], running["attempt"], running["has_ended"]) == (started_s, 0, False)
@@ -121,7 +121,7 @@ def test_each_attempt_of_a_requeued_job_has_its_record(cluster):
         waiting = describe(cluster, job)
         assert (waiting["started_s"], waiting["attempt"], waiting["has_ended"]) == (None, 0, True)
         cluster.release(job)
-        gate.wait_for_tasks(2)
+        gate.wait_for_tasks(4)
         assert describe(cluster, job, attempt=0)["started_s"] is None
     cluster.finish(job)
     first, second = cluster.records(job, parts=4)

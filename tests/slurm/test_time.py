@@ -21,7 +21,7 @@ def test_a_job_id_is_not_a_key(cluster):
     wait_for((cluster.home / "first").exists, PATIENCE_S)
     cluster.requeue(job)
     cluster.release(job)
-    cluster.finish(job)
+    cluster.records(job, parts=6)  # the nodes have asked Slurm about it
     cluster.slurm.cancel_all()
     cluster.slurm.forget_jobs(next_id=int(job))
     assert cluster.srun("-N3", script="sleep 0.3", user=OTHER_USER)[0] == job
