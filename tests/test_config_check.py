@@ -53,6 +53,8 @@ def test_every_problem_is_shown_at_once(check):
         ("Island=0 Nodes=n[1-3]\nIsland=1 Nodes=n[3-5]", "n3 is on an earlier line"),
         ("Island=0 Nodes=n1 EARGMID=4", "no EARGMId line defines manager 4"),
         ("IpmiPassword=x", "everyone may read"),
+        ("DBUrl=postgresql://earpy:x@db/earpy", "everyone may read"),
+        ("DBUrl=postgresql://earpy@db/earpy?password=x", "everyone may read"),
         ("RedfishUrl=http://bmc", "https"),
     ],
 )

@@ -12,6 +12,7 @@ from earpy.config.problems import Place, Problems, Severity, suggestion
 
 # A line like this may hold a password in any position, so no part of it is shown.
 SENSITIVE = re.compile(r"pas+w|pass|psw|pwd|secret(?!sfile)|token|url|@", re.IGNORECASE)
+PASSWORD_IN_URL = re.compile(r"://[^/:@]*:.+@|[?&]passw", re.IGNORECASE)
 PLAIN_WORD = re.compile(r"[A-Za-z_]{1,40}[0-9]?")
 MOST_SUGGESTIONS = 500  # each takes a millisecond, and a file that needs more is no ear.conf
 LONGEST_QUOTE = 60
@@ -120,7 +121,8 @@ class Reader:
             found = f", found {_beginning(text)!r}" if line.may_be_quoted and "=" not in text else ""
             self.problems.add(_severity(key), line.place, label, f"{error}{found}")
             return BAD
-        if key.is_secret and "url" not in key.name.lower() and line.source.mode & stat.S_IROTH:
+        holds_password = key.is_secret and ("url" not in key.name.lower() or PASSWORD_IN_URL.search(text))
+        if holds_password and line.source.mode & stat.S_IROTH:
             self.problems.add(
                 "warning", line.place, label, "everyone may read this file. Move the key to a SecretsFile"
             )
