@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.daemon_process import DaemonProcess
 from benchmarks.estimates import interleave, median
 from benchmarks.job import verify
 from benchmarks.machine import require
+from benchmarks.notices import DaemonWithAccounts
 from benchmarks.private_slurm import PrivateSlurm, private_network
 from benchmarks.results import Figure, figure
 from benchmarks.workbench import Workbench
@@ -56,9 +56,7 @@ class Site:
             SimulatedNode(self._folder / state / "sys", self.slurm.cpus, threaded=state == "live")
         )
         variables = [f"{name}={value}" for name, value in self.slurm.daemon_variables().items()]
-        daemon = DaemonProcess(node, ["env", *variables, *EARPY])
-        text = daemon.config_path.read_text()
-        daemon.config_path.write_text(text.replace("NodeUseDB=0", f"StateDir={self._folder / state / 'state'}"))
+        daemon = DaemonWithAccounts(node, self._folder / state / "state", ["env", *variables, *EARPY])
         stack.enter_context(daemon)
         if state == "dead":
             daemon.process.kill()

@@ -4,11 +4,12 @@ import os
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from benchmarks.daemon import cpu_share
 from benchmarks.daemon_process import DaemonProcess
@@ -17,11 +18,22 @@ from benchmarks.estimates import bootstrap, median
 from benchmarks.job import verify
 from benchmarks.results import Figure, figure
 from benchmarks.workbench import Workbench
+from earpy.cli.simulated_site import EARPY
 from earpy.core.protocol import JobBegan, JobEnded, Noted, Notice, ScheduledJob, StepBegan, StepEnded
 from earpy.sim.node import SimulatedNode
 
 TARGET_MS = 2.0
 PAUSE_S = 0.025  # longer than the daemon's finest reading, so that each notice costs a sample
+
+
+class DaemonWithAccounts(DaemonProcess):
+    def __init__(self, node: SimulatedNode, state_dir: Path, earpy: Sequence[str] = EARPY) -> None:
+        super().__init__(node, earpy)
+        self.config_path.write_text(self.config_path.read_text().replace("NodeUseDB=0", f"StateDir={state_dir}"))
+
+    def guardian(self) -> psutil.Process:
+        """A fork, unlike the collector."""
+        return next(child for child in self.process.children() if child.cmdline() == self.process.cmdline())
 
 
 def measure(workbench: Workbench) -> Iterator[Figure]:
@@ -33,10 +45,7 @@ def measure(workbench: Workbench) -> Iterator[Figure]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="earpy-benchmark-", dir="/dev/shm")))
         node = stack.enter_context(SimulatedNode(folder / "sys", range(CPUS), SOCKETS, GPUS, 1.0, threaded=False))
-        daemon = DaemonProcess(node)
-        text = daemon.config_path.read_text().replace("NodeUseDB=0", f"StateDir={workbench.folder / 'state'}")
-        daemon.config_path.write_text(text)
-        stack.enter_context(daemon)
+        daemon = stack.enter_context(DaemonWithAccounts(node, workbench.folder / "state"))
         client = stack.enter_context(daemon.client())
 
         yield from answers(daemon, "alone", range(jobs), list(range(CPUS)))
