@@ -15,6 +15,8 @@
 #include "runtime.h"
 #include "step.h"
 
+#define SPEAKER FLUX_SHELL_PLUGIN_NAME ": "
+
 /* A shell has one job. */
 static struct options options;
 static struct step step;
@@ -88,6 +90,7 @@ static void start_runtime(flux_shell_t *shell, struct earpy_runtime_step runtime
         runtime.scheduler = "slurm";
         runtime.job = getenv("SLURM_JOB_ID");
         runtime.step = getenv("SLURM_STEP_ID") ?: "batch";
+        runtime.first_application = step_first_application(&step);
     }
     runtime.parent = getpid();
     runtime.environment = environment;
@@ -117,7 +120,8 @@ static int begin(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t *ar
     }
     read_options(shell, jobspec, rank == 0);
     step_locate(&step, flux_shell_get_flux(shell), id, jobspec);
-    int error = step_begin(&step, request_name(jobspec), &options);
+    runtime.title = request_name(jobspec);
+    int error = step_begin(&step, runtime.title, &options);
     if (error)
         shell_debug("the step may have no record of its own: %s", strerror(error));
     is_announced = error != ENOSYS;
@@ -136,6 +140,8 @@ static int end_task(flux_plugin_t *plugin, const char *topic, flux_plugin_arg_t 
         return 0;
     char summary[EARPY_RUNTIME_SUMMARY_BYTES], *rest = summary;
     earpy_runtime_stop(getpid(), getuid(), summary);
+    if (!strncmp(rest, SPEAKER, strlen(SPEAKER))) /* Flux puts it before each line */
+        rest += strlen(SPEAKER);
     for (char *line; (line = strsep(&rest, "\n"));)
         if (*line)
             shell_log("%s", line);

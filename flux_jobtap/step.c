@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define PATIENCE_S 0.3
+#define APPLICATION_NUMBERS 1000000000 /* as in earpy/runtime/job.py */
 
 /* Each broker knows the one on its own node that started it. */
 static flux_t *open_outermost(flux_t *own)
@@ -60,6 +61,17 @@ void step_locate(struct step *step, flux_t *flux, flux_jobid_t id, json_t *jobsp
     } else {
         strcpy(step->name, starts_instance(jobspec) ? "batch" : "0");
     }
+}
+
+unsigned step_first_application(const struct step *step)
+{
+    char text[ID_BYTES + STEP_BYTES];
+    spell_decimal(step->id, text);
+    strcat(text, step->name);
+    uint32_t hash = 2166136261u; /* FNV-1a */
+    for (const char *next = text; *next; next++)
+        hash = (hash ^ *next) * 16777619u;
+    return hash % APPLICATION_NUMBERS;
 }
 
 /* Takes over `message`. The answer also means that the daemon has heard of the job itself. */

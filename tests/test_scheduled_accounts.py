@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import time
@@ -14,7 +15,7 @@ import pytest
 from earpy.core import protocol
 from earpy.sim.model import MAX_KHZ
 from tests.node_support import running_nodes, wait_for
-from tests.step_support import step, user_rows
+from tests.step_support import ERUN, step, user_rows
 from tests.support import EARPY, MPICH, environment, run_alone, run_earpy
 
 GATE = ["sh", "-c", 'read _; exec "$@"', "gate"]
@@ -113,6 +114,20 @@ def test_programs_too_short_for_an_engine_are_told_too(nodes):
         assert launcher.wait() == 0
     [told] = programs(account(nodes["n1"], "12", programs))
     assert (told["ranks"], told["policy"], told["application"]) == (1, "monitoring", 0)
+
+
+def test_launches_that_take_over_in_one_step_stay_separate_programs(nodes):
+    program, config = MPICH.compile("run_steps.c"), f"--config={nodes['n1'].config_path}"
+    launches = [
+        [*EARPY, "run", config, program, 0, 1],
+        MPICH.launch(2, ERUN, config, "--ear-policy=monitoring", program, 0, 1),
+        [program, 0, 1],
+    ]
+    script = "; ".join(shlex.join(map(str, words)) for words in launches)
+    with scheduled(nodes["n1"], "13", ["sh", "-ec", script]) as launcher:
+        assert launcher.wait() == 0
+    told = [(each["policy"], each["ranks"]) for each in programs(account(nodes["n1"], "13", programs)) if each["ranks"]]
+    assert told == [("min_energy", 1), ("monitoring", 2), ("min_energy", 1)]
 
 
 def test_earpy_run_is_a_job_of_its_own_whose_programs_are_numbered(nodes):

@@ -91,9 +91,11 @@ def test_earpy_run_with_ear_off_is_not_watched_by_its_step(tmp_path):
     assert done.returncode == 0 and "rank made" not in done.stderr
 
 
-def test_verbose_prints_the_summary_and_what_was_wrong_with_the_variables():
+def test_a_short_step_has_its_summary_with_the_wrong_variables_and_a_named_row(tmp_path):
     wrong = {"EAR_POWER_POLICY": "no\x1b[2Jsuch", "EAR_POWER_POLICY_TH": "nan", "SCHED_EAR_FREQUENCY": "2.4"}
-    done = run_alone(step("true"), env=wrong | {"EAR_VERBOSE": 1, "STEP_NODE": "n1"})
+    asked = {"EAR_VERBOSE": 1, "EAR_USER_DB_PATHNAME": tmp_path / "db", "STEP_NODE": "n1"}
+    done = run_alone(step("true"), env=wrong | asked)
+    assert [(row["JOBID"], row["JOBNAME"]) for row in user_rows(tmp_path / "db")] == [("7", "true")]
     text = " ".join(done.stderr.split())
     assert done.returncode == 0 and text.startswith("earpy: job 7, step 0, on n1") and "\x1b" not in text
     assert all(f"{name.removeprefix('SCHED_')} was ignored" in text for name in wrong)

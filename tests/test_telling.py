@@ -26,6 +26,8 @@ JOB = describe_run(["app"], Config(), Options())
 
 
 class FickleDaemon:
+    account_id = None
+
     def __init__(self, failures):
         self.failures, self.heard = list(failures), []
 

@@ -221,22 +221,24 @@ static char **environment_for_python(char *const *environment)
 
 static int start_attendant(const struct earpy_runtime_step *step, const char *name)
 {
-    char started_s[32], application[16];
+    char started_s[32], application[16], title[257];
+    snprintf(title, sizeof title, "%s", step->title ? step->title : "");
     snprintf(application, sizeof application, "%u", step->first_application);
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     snprintf(started_s, sizeof started_s, "%lld.%06ld", (long long)now.tv_sec, now.tv_nsec / 1000);
     const char *arguments[] = {step->python, "-I", "-m", "earpy.cli.attendant", name, started_s, application,
                                step->group ? step->group : "", step->node ? step->node : "",
-                               step->config ? step->config : "", NULL};
+                               step->config ? step->config : "", title, NULL};
     char *const *given = step->environment;
+    bool owes_output = has_option(given, "EAR_VERBOSE") || has_option(given, "EAR_USER_DB_PATHNAME") ||
+                       has_option(given, "EAR_REPORT_ADD") || has_option(given, "EAR_TRACE_PLUGIN");
     struct attendant attendant = {
         .arguments = arguments,
         .directory = step->directory,
         .ranks = listen_as(step->parent, "launcher"),
-        .delay_ms = has_option(given, "EAR_FREQUENCY") ? 0 : PYTHON_AFTER_MS,
-        .owes_output = has_option(given, "EAR_VERBOSE") || has_option(given, "EAR_USER_DB_PATHNAME") ||
-                       has_option(given, "EAR_REPORT_ADD") || has_option(given, "EAR_TRACE_PLUGIN"),
+        .delay_ms = owes_output || has_option(given, "EAR_FREQUENCY") ? 0 : PYTHON_AFTER_MS,
+        .owes_output = owes_output,
     };
     if (attendant.ranks < 0)
         return errno == EADDRINUSE ? 0 : errno; /* another task was first */

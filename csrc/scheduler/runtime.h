@@ -17,6 +17,7 @@ struct earpy_runtime_step {
     const char *step;
     const char *group;  /* of a heterogeneous job or step, an id that all its components share; else NULL */
     const char *node;   /* the scheduler's name for this node, or NULL for the host's */
+    const char *title;  /* the step's name in the accounts, for the user's CSV files; may be NULL */
     pid_t parent;
     unsigned first_application; /* numbers its programs, where several runtimes name one step; below 2^31 */
     const char *python; /* absolute paths: earpy's interpreter, libearpy.so, and ear.conf or NULL */

@@ -9,11 +9,13 @@ from earpy.cli.job_request import complete_request, prepare_for_numpy
 from earpy.cli.outputs import Outputs, deliver
 from earpy.cli.summary import summarise_part
 from earpy.config.node_range import short_name
-from earpy.runtime.description import Options, parse_step
+from earpy.runtime.description import Options, as_text, parse_step
 from earpy.runtime.recollection import default_path
 
 
-def main(name: str, started_s: str, first_application: str, group: str, node: str, config_path: str) -> None:
+def main(
+    name: str, started_s: str, first_application: str, group: str, node: str, config_path: str, title: str = ""
+) -> None:
     prepare_for_numpy()
     from earpy.runtime.attendant import Attendant, ScheduledStep
 
@@ -21,7 +23,9 @@ def main(name: str, started_s: str, first_application: str, group: str, node: st
         return
     parent_pid = int(name.partition(":")[0])
     attendant = Attendant(
-        ScheduledStep(step, parent_pid, float(started_s), int(first_application), group or None, node or None)
+        ScheduledStep(
+            step, parent_pid, float(started_s), int(first_application), group or None, node or None, as_text(title)
+        )
     )
     # Nothing is written to the home folder of a user who has asked for nothing.
     recalls = os.environ.get("EARPY_RECOLLECTION", "").lower() == "on"

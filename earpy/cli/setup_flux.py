@@ -5,6 +5,7 @@ import glob
 import itertools
 import json
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ from earpy.config.loader import load_config
 from earpy.core.errors import EarpyError
 from earpy.schedulers.building import SHIM, SOURCES, build_plugin, installation_warnings, read_macro
 
+OLDEST_RELEASE = (0, 88)  # that was tested
 HEADERS = "the development files of flux-core and jansson"
 # A broker module is named after its file.
 MODULE, JOBTAP, SHELL = "earpy.so", "earpy-jobtap.so", "earpy-shell.so"
@@ -82,7 +84,9 @@ def flux(config_path: Path | None, default: str, into: Path | None) -> None:
         "Copy them to every node, add the [earpy] table to the system instance's configuration, and restart it.",
     ]
     if not config.scheduler_users:
-        notes.append("Name the instance's owner in ear.conf, as in SchedulerUsers=flux, or no job will be accounted.")
+        notes.append("Unless it is root, name the instance's owner in ear.conf, as in SchedulerUsers=flux.")
+    if tuple(map(int, re.findall(r"\d+", release))) < OLDEST_RELEASE:
+        notes.append("Warning: this Flux is older than 0.88, and may not load the plugins. Check `flux jobtap list`.")
     if into:
         notes += [
             f"Give the brokers FLUX_MODPROBE_PATH_APPEND={etc / 'modprobe'}",

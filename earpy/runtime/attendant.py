@@ -33,6 +33,7 @@ class ScheduledStep:
     first_application: int
     group: str | None  # of a heterogeneous job's components
     node: str | None
+    title: str
 
 
 class Attendant:
@@ -54,6 +55,7 @@ class Attendant:
             schedule_id=f"{name.scheduler}-{step.group or name.job}",
             spans_nodes=step.group is not None,
             first_application=step.first_application,
+            title=step.title or None,
         )
         job = describe_job(config, options)
         job = replace(

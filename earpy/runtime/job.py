@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,11 +13,13 @@ import msgspec
 from earpy.config.model import NodeConfig
 from earpy.core.errors import EarpyError
 from earpy.core.grants import Grant, Wish
-from earpy.core.protocol import Occupy, OwnRun, StepName
+from earpy.core.protocol import Occupy, OwnRun, StepName, own_run_id
 from earpy.core.records import RECORD_VERSION, EngineRecord
 from earpy.core.registry import is_known
 from earpy.hardware.meter import NodeMeter
 from earpy.runtime.daemon_client import DaemonClient
+
+APPLICATION_NUMBERS = 10**9  # leaves room below the daemon's 2^31 for a launch's later programs
 
 
 class Share(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,6 +29,7 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
     schedule_id: str
     spans_nodes: bool = False  # whatever the ranks' environment says, as in a component of a heterogeneous step
     first_application: int = 0
+    title: str | None = None  # the scheduler's name for the step
     has_first_task: bool = True  # counts where no rank has shown its number
 
 
@@ -55,6 +59,13 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def account_id(self) -> str:
         return self.share.account_id if self.share else self.id
+
+    def first_application(self, accounted_as: str | None) -> int:
+        """Launches that share a scheduler's step must not number their programs alike, and cannot ask each other."""
+        is_guest = self.step is not None or accounted_as not in (None, own_run_id(self.account_id))
+        if self.run and is_guest:
+            return zlib.crc32(self.account_id.encode()) % APPLICATION_NUMBERS
+        return self.share.first_application if self.share else 0
 
     def occupy(self, daemon: DaemonClient, pids: list[int], *, is_launcher: bool = False) -> Grant:
         """Makes the job known to this node's daemon, and returns what that allows it."""

@@ -127,7 +127,7 @@ class Teller:
 
     def _send(self, summary: ProgramSummary, loops: list[LoopSummary]) -> None:
         if self._application is None:
-            first = self._job.share.first_application if self._job.share else 0
+            first = self._job.first_application(self._daemon.account_id)
             self._application = first + self._folder.count_programs(adds_one=True)
         telling = Tell(application=self._application, summary=summary, loops=loops)
         if self._job.keeps_tellings:

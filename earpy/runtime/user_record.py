@@ -28,7 +28,7 @@ def user_record(job: Job, folder: JobFolder, report: Report) -> JobRecord:
         is_start_guessed=name.scheduler != "earpy" or job.share is not None,
         user=user_of(Peer(os.getpid(), os.geteuid(), os.getegid())).name,
         account=account and as_text(account),
-        name=job.run.name if job.run else None,
+        name=job.run.name if job.run else job.program_name or (job.share.title if job.share else None),
     )
 
     def known_as(node: str) -> str:

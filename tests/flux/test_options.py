@@ -3,6 +3,7 @@
 import pytest
 
 from earpy.schedulers.building import SHIM
+from tests.step_support import user_rows
 
 SHOW = 'echo "$LD_PRELOAD|$EAR_POWER_POLICY|$EAR_POWER_POLICY_TH"'
 
@@ -82,8 +83,10 @@ def test_nested_jobs_inherit_the_options_even_with_an_empty_environment(site):
 def test_verbose_prints_a_summary_and_user_db_writes_files(site):
     job = site.submit("--requires=host:n2", "--ear-verbose=1", "--ear-user-db=kept", "sleep", "0.5")
     printed, summary = site.finish(job)
-    assert (printed, "simulated" in summary) == ("", True)
-    assert (site.folder / "home/kept_n2_apps.csv").read_text().count("sleep") == 1
+    decimal = site.flux.check("job", "id", "--to=dec", job)
+    assert (printed, f"]: earpy: job {decimal}, step 0, on n2" in summary) == ("", True)
+    rows = user_rows(site.folder / "home/kept")
+    assert [(row["JOBID"], row["NODENAME"], row["JOBNAME"]) for row in rows] == [(decimal, "n2", "sleep")]
 
 
 def test_output_and_status_are_the_programs(site):

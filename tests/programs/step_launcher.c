@@ -4,6 +4,7 @@
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,7 +23,8 @@ int main(int count, char **arguments)
         return 2;
     struct earpy_runtime_step step = {
         .scheduler = "slurm", .job = arguments[4], .step = arguments[5], .group = getenv("STEP_GROUP"),
-        .node = getenv("STEP_NODE"), .parent = getpid(), .python = arguments[1], .shim = arguments[2],
+        .node = getenv("STEP_NODE"), .title = basename(arguments[7]), .parent = getpid(),
+        .python = arguments[1], .shim = arguments[2],
         .config = *arguments[3] ? arguments[3] : NULL, .environment = environ};
     int tasks = atoi(arguments[6]), status, worst = 0;
     for (int task = 0; task < (tasks ? tasks : 1); task++) {
