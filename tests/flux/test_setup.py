@@ -1,6 +1,9 @@
 """`earpy setup flux`, and Flux's spelling of ids."""
 
+import json
+import os
 import random
+import shlex
 import subprocess
 import tomllib
 
@@ -9,8 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.private_flux import PrivateFlux, install_plugins
+from earpy.schedulers.building import SHIM
 from earpy.schedulers.flux import BASE58, decimal_id
 from tests.flux.site import require_flux
+from tests.node_support import running_node, wait_for
 from tests.support import EARPY, run_alone
 
 
@@ -33,6 +38,26 @@ def test_odd_paths_and_the_default_reach_the_plugins(tmp_path):
         assert "--ear-policy-th" in flux.check("batch", "--help")
     assert flux.log() == ""
     assert len(list((tmp_dir / "inbox").iterdir())) == 8  # there is no daemon
+
+
+def test_the_docs_trial_in_fluxs_own_folders_gives_a_job_without_variables_the_runtime_and_a_record(tmp_path):
+    """The folders are copies, in a mount namespace of the test's own."""
+    require_flux()
+    if os.geteuid() or run_alone(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("needs root, with the right to make namespaces")
+    with running_node(keeps_accounts=True) as node:
+        script = f"""
+            for folder in "$(flux config builtin confdir)" "$(dirname "$(flux config builtin module_path)")"; do
+                copy=$(mktemp -d -p .); cp -a "$folder/." $copy; mount --bind $copy "$folder"
+            done
+            {shlex.join(EARPY)} setup flux --config {node.config_path} > earpy.toml
+            flux start --config-path=earpy.toml flux run --env=-* /bin/sh -c 'echo $FLUX_JOB_ID $LD_PRELOAD'"""
+        done = run_alone(["unshare", "--mount", "sh", "-ec", script], cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        job, preload = done.stdout.split()
+        acct = [*EARPY, "acct", "--json", "--config", node.config_path, "-j", job]
+        (record,) = wait_for(lambda: json.loads(run_alone(acct).stdout or '{"jobs": []}')["jobs"], 60)
+    assert (preload, record["user"], record["name"]) == (str(SHIM), "root", "sh")
 
 
 def test_ids_are_read_as_flux_reads_them():
