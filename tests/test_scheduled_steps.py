@@ -86,6 +86,12 @@ def test_a_script_counts_nothing_that_its_steps_or_an_earpy_run_count(tmp_path):
     assert [row["JOB_NPROCS"] for row in programs if (row["STEPID"], row["NODENAME"]) == ("0", "n1")] == ["2"]
 
 
+def test_files_that_cannot_be_written_are_named_even_without_verbose():
+    done = run_alone(step("true"), env={"EAR_USER_DB_PATHNAME": "/nonexistent/db", "STEP_NODE": "n1"})
+    lost = "The CSV files were lost: Cannot write /nonexistent/db_n1_apps.csv: No such file or directory"
+    assert (done.returncode, done.stderr) == (0, f"earpy: job 7, step 0, on n1: {lost}\n")
+
+
 def test_earpy_run_with_ear_off_is_not_watched_by_its_step(tmp_path):
     done = run_alone(step(*EARPY, "run", "--ear=off", "--", *program()), env={"EAR_VERBOSE": 1})
     assert done.returncode == 0 and "rank made" not in done.stderr

@@ -43,7 +43,8 @@ void earpy_runtime_leave_out(const struct earpy_runtime_step *step, earpy_runtim
 
 /* Call it as root or the job's user once the last task has ended, and before the scheduler kills what is left. It
  * waits for the step's last record: not at all if the step had no runtime, and for 5 s at most.
- * `summary`, if not NULL, gets printable lines for the job's standard error. It is empty without --ear-verbose=1.
+ * `summary`, if not NULL, gets printable lines for the job's standard error. Without --ear-verbose=1 they name only
+ * files that the user asked for and did not get.
  */
 void earpy_runtime_stop(pid_t parent, uid_t uid, char summary[EARPY_RUNTIME_SUMMARY_BYTES]);
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from earpy.cli.common import load_users_config
 from earpy.cli.job_request import complete_request, prepare_for_numpy
-from earpy.cli.outputs import Outputs, deliver
-from earpy.cli.summary import summarise_part
+from earpy.cli.outputs import Outputs, deliver_part
 from earpy.config.node_range import short_name
 from earpy.runtime.description import Options, as_text, parse_step
 from earpy.runtime.recollection import default_path
@@ -35,11 +34,12 @@ def main(
         config, notes = load_users_config(Path(config_path) if config_path else None)
         is_reported = recalls or request.outputs != Outputs()
         if results := attendant.attend(config, request.options, notes + request.notes, is_reported=is_reported):
-            text = summarise_part(deliver(results, request.outputs), place)
+            text = deliver_part(results, request.outputs, place)
     except Exception as error:
         attendant.wait_for_the_end()
-        text = f"earpy: {place} has no report, because earpy failed: {type(error).__name__}: {error}"
-    attendant.answer(text if request.outputs.is_verbose else "")
+        if request.outputs != Outputs():
+            text = f"earpy: {place} has no report, because earpy failed: {type(error).__name__}: {error}"
+    attendant.answer(text)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from earpy.cli.common import Command, load_users_config
-from earpy.cli.outputs import deliver
+from earpy.cli.outputs import deliver_part
 from earpy.cli.run import make_request, run, run_and_exit, run_command
-from earpy.cli.summary import summarise_part
 from earpy.config.node_range import short_name
 
 if TYPE_CHECKING:
@@ -85,7 +84,6 @@ def run_as_rank(
         outputs = request.outputs
         if not results.has_first_rank:  # the nodes would write over each other
             outputs = replace(outputs, report_path=None, recording_path=None)
-        summary = summarise_part(deliver(results, outputs), f"on {short_name(None)}")
-        return summary if outputs.is_verbose else ""
+        return deliver_part(results, outputs, f"on {short_name(None)}")
 
     run_and_exit(command[0], launch, show)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from earpy.cli.summary import printable, summarise_part
 from earpy.core.errors import EarpyError
 from earpy.core.recording import write_recording
 from earpy.core.report import Report
@@ -54,6 +55,14 @@ def deliver(results: "Results", outputs: Outputs) -> Report:
     if path and (problem := write_report(report, path)):
         click.echo(f"earpy: cannot write {path}: {problem}", err=True)
     return report
+
+
+def deliver_part(results: "Results", outputs: Outputs, place: str) -> str:
+    """For a node that reports on itself alone. Returns its summary if that was asked for, else only what was lost."""
+    report = deliver(results, outputs)
+    if outputs.is_verbose:
+        return summarise_part(report, place)
+    return "\n".join(f"earpy: {place}: {printable(note)}" for note in report.notes[len(results.report.notes) :])
 
 
 def is_stream(path: Path) -> bool:

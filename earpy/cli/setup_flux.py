@@ -54,6 +54,9 @@ def flux(config_path: Path | None, default: str, into: Path | None) -> None:
     library = (etc if into else flux_library) / "earpy"
     if "%n" in f"{config.source_path} {config.tmp_dir}":
         raise EarpyError("the plugins read %n as the node's name. Choose an ear.conf and a TmpDir without it.")
+    for folder in (library, etc):
+        if not os.access(next(filter(Path.exists, (folder, *folder.parents))), os.W_OK):
+            raise EarpyError(f"cannot write to {folder}. Run as root, or choose another folder with --into.")
     flags = _compiler_flags(flux_library.parent / "pkgconfig")
     release = read_macro("flux/core.h", "FLUX_CORE_VERSION_STRING", HEADERS, flags).strip('"')
     for name, sources in PLUGIN_SOURCES.items():
@@ -146,7 +149,7 @@ def _install(template: str, target: Path, **literals: str) -> Path:
         draft.write_text(text)
         draft.replace(target)
     except OSError as error:
-        raise EarpyError(f"cannot write {target}: {error.strerror}. Run as root, or choose --into.") from error
+        raise EarpyError(f"cannot write {target}: {error.strerror}") from error
     finally:
         os.umask(umask)
     return target

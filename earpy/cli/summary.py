@@ -29,6 +29,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def energy_lines(energy: EnergyReport) -> list[str]:
     if energy.total_j is None or energy.power_w is None:
         return ["unknown: the sensor gave no reading, or its counters did not move"]
@@ -141,10 +145,9 @@ def body(report: Report, verbose: bool) -> str:
     for label, lines in sections.items():
         for index, line in enumerate(lines):
             lead = f"  {label if index == 0 else ''}".ljust(LABEL_WIDTH)
-            printable = "".join(character if character.isprintable() else " " for character in line)
             text.append(
                 textwrap.fill(
-                    printable,
+                    printable(line),
                     LINE_WIDTH,
                     initial_indent=lead,
                     subsequent_indent=" " * (LABEL_WIDTH + 2),
