@@ -191,6 +191,7 @@ int slurm_spank_task_init(spank_t spank, int count UNUSED, char **words UNUSED)
         .scheduler = "slurm",
         .job = notice.job,
         .step = notice.step,
+        .title = notice.step_name ?: notice.name,
         .group = job_variable("SLURM_JOB_ID", spank), /* in a heterogeneous step, the first component's */
         .node = getenv("SLURMD_NODENAME"),
         .parent = notice.pid,

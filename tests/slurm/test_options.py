@@ -117,4 +117,5 @@ def test_a_user_can_have_a_summary_and_ears_files(cluster):
     done = cluster.check("srun", *options, "sleep", "0.2")
     assert done.stdout == "" and "not an authorized user" in done.stderr
     header, row = (cluster.home / "mine_n1_apps.csv").read_text().splitlines()
-    assert dict(zip(header.split(";"), row.split(";"), strict=True))["NODENAME"] == "n1"
+    fields = dict(zip(header.split(";"), row.split(";"), strict=True))
+    assert (fields["NODENAME"], fields["JOBNAME"]) == ("n1", "sleep")
