@@ -55,6 +55,6 @@ def render(result: Result) -> str:
         lines += ["", case]
         for row in rows:
             interval = f"[{number(row.interval[0])}, {number(row.interval[1])}]" if row.interval else ""
-            target = "" if row.target is None else f"target {row.target:.3g} {row.unit}: {row.verdict}"
+            target = "" if row.target is None else f"target {row.target:g} {row.unit}: {row.verdict}"
             lines.append(f"  {row.name:{width}} {number(row.value):>8} {row.unit:2}  {interval:19} {target}".rstrip())
     return "\n".join([*lines, "", "Brackets are 95% intervals. Targets are upper limits.", *result.notes])
