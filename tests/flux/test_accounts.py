@@ -1,6 +1,7 @@
 """Every job gets one record, whatever its shape or its end."""
 
 import json
+import shutil
 import sys
 
 import pytest
@@ -9,6 +10,7 @@ from earpy.core.protocol import ScheduledJob
 from earpy.schedulers.flux import describe
 from tests.flux.site import CORES, OTHER_USER, USER
 from tests.slurm.cluster import energy_j, steps_of
+from tests.support import MPICH
 
 
 def test_a_job_has_what_flux_says_of_it_and_either_spelling_finds_it(site):
@@ -96,10 +98,11 @@ def test_a_nested_instances_jobs_are_steps_of_the_enclosing_job(site):
 
 def test_earpy_run_inside_a_job_is_a_part_of_it(site):
     """Without the job's id in a cgroup's path or in the environment."""
-    run = f"{sys.executable} -m earpy run --config {site.nodes['n1'].config_path} -- /bin/sleep 0.3"
+    program = shutil.copy(MPICH.compile("run_steps.c"), site.folder)
+    run = f"{sys.executable} -m earpy run --config {site.nodes['n1'].config_path} -- {program} 0 1"
     script = f"env -i EARPY_RECOLLECTION=off {run} 2>&1"
     job, summary = site.run("--requires=host:n1", "--ear=off", script=script, user=3)
-    assert [program["name"] for program in steps_of(site.record(job))["0"]["applications"]] == ["sleep"], summary
+    assert [program["ranks"] for program in steps_of(site.record(job))["0"]["applications"]] == [1], summary
     assert [record["alias"] for record in site.jobs("-u", "sys")] == [job]
 
 
