@@ -13,7 +13,7 @@ import pytest
 from benchmarks.private_flux import PrivateFlux, install_plugins
 from tests.node_support import public_folder, running_nodes, wait_for
 from tests.slurm.cluster import Gate
-from tests.support import EARPY, run_alone
+from tests.support import EARPY, MPI_ENVIRONMENT, run_alone
 
 NODES, CORES = ["n0", "n1", "n2"], 4
 USER, OTHER_USER, TRUSTED_OWNER = 65534, 2, 1  # nobody, bin and daemon
@@ -23,6 +23,8 @@ AuthorizedAccounts=trusted
 EnergyTag=slow pstate=4 users=nobody
 EnergyTag=reserved pstate=3 accounts=trusted
 """
+# Over TCP, MPICH's UCX can hang in MPI_Finalize, also without earpy.
+BETWEEN_NODES = MPI_ENVIRONMENT | {"UCX_TLS": "sm,self", "EARPY_RECOLLECTION": "off"}
 # Stands in for flux-security's setuid helper, which starts a guest's shell as that guest. The owner here is root.
 IMP = """#!/bin/sh
 read -r uid < "$(dirname "$0")/guest"

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from tests.flux.site import install_for_nodes, require_flux
+from tests.flux.site import BETWEEN_NODES, install_for_nodes, require_flux
 from tests.slurm.cluster import CORES, USER, running_cluster, steps_of
-from tests.slurm.test_mpi import OVER_LOOPBACK, wait_until_tuned
+from tests.slurm.test_mpi import wait_until_tuned
 from tests.support import MPICH
 
 
@@ -13,7 +13,7 @@ def test_its_programs_are_tuned_and_accounted_once_to_slurms_job():
     require_flux()
     with running_cluster() as cluster:
         _, variables = install_for_nodes(cluster.slurm.folder / "plugins", cluster.nodes["n1"])
-        exported = " ".join(f"{name}={value}" for name, value in (variables | OVER_LOOPBACK).items())
+        exported = " ".join(f"{name}={value}" for name, value in (variables | BETWEEN_NODES).items())
         with cluster.gate() as gate:
             program = shutil.copy(MPICH.compile("gated_steps.c"), gate.folder)
             inner = f"flux run -N2 {program} {gate.path} && flux run --job-name=again -N2 {program} {gate.path}"

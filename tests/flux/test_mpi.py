@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.flux.site import CORES
+from tests.flux.site import BETWEEN_NODES, CORES
 from tests.node_support import wait_for
-from tests.slurm.test_mpi import OVER_LOOPBACK, is_slowed
+from tests.slurm.test_mpi import is_slowed
 from tests.support import MPICH
 
 
@@ -17,9 +17,9 @@ def test_the_sites_policy_tunes_it_on_every_node(site, is_nested):
     with site.gate() as gate:
         program = shutil.copy(MPICH.compile("gated_steps.c"), gate.folder)
         if is_nested:
-            job = site.batch(f"flux run -N2 {program} {gate.path}", *shape, "--requires=host:n[0-1]", env=OVER_LOOPBACK)
+            job = site.batch(f"flux run -N2 {program} {gate.path}", *shape, "--requires=host:n[0-1]", env=BETWEEN_NODES)
         else:
-            job = site.submit(*shape, "--requires=host:n[0-1]", program, gate.path, env=OVER_LOOPBACK)
+            job = site.submit(*shape, "--requires=host:n[0-1]", program, gate.path, env=BETWEEN_NODES)
 
         def are_all_tuned():
             untuned.difference_update(name for name in names if is_slowed(site.nodes[name]))
