@@ -14,7 +14,7 @@ OVER_LOOPBACK = MPI_ENVIRONMENT | {
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "HOME": "/nonexistent",  # Open MPI 5 needs it set
     "HYDRA_IFACE": "lo",
-    "UCX_TLS": "tcp,self",
+    "UCX_TLS": "sm,self",  # over TCP, MPICH can hang in MPI_Finalize when a rank is late
     "EARPY_RECOLLECTION": "off",
 }
 EXPORTED = " ".join(f"{name}={value}" for name, value in OVER_LOOPBACK.items())
