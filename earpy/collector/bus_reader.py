@@ -18,7 +18,7 @@ from earpy.dataplane.trouble import Trouble
 ACK_WAIT_S = 20  # then a dead or frozen collector's parcels go to another
 MOST_PARCELS_A_NODE = 2000  # so that one node cannot fill the bus; the rest wait in its spool
 OLDEST_PARCEL_S = 7 * 86400  # a killed server can keep acknowledged parcels, which would use up that share for good
-BATCH_PARCELS = 2000
+BATCH_PARCELS = 5000
 BATCH_BYTES = 2**21  # above any parcel
 LINGER_S = 10
 REPLY_WAIT_S = 5
@@ -76,12 +76,21 @@ class BusReader:
         await self._client.subscribe(self._inbox, cb=self._receive)
         trouble.end()
         log.info("taking entries from the bus")
-        while True:
-            await self._pull(1, LINGER_S)
-            if self._arrived:
-                await self._pull(BATCH_PARCELS, None)
-                parcels, self._arrived = self._arrived, []
+        fetching = asyncio.create_task(self._fetch())
+        try:
+            while True:
+                parcels = await fetching
+                fetching = asyncio.create_task(self._fetch())  # the server works while the database does
                 await self._store(parcels)
+        finally:
+            fetching.cancel()
+
+    async def _fetch(self) -> list[Msg]:
+        while not self._arrived:
+            await self._pull(1, LINGER_S)
+        await self._pull(BATCH_PARCELS, None)
+        parcels, self._arrived = self._arrived, []
+        return parcels
 
     async def _pull(self, count: int, linger_s: int | None) -> None:
         wish = {"expires": linger_s * 10**9} if linger_s else {"no_wait": True, "max_bytes": BATCH_BYTES}
