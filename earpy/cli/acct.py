@@ -86,7 +86,9 @@ def acct(**options: Any) -> None:
     if options["as_json"]:
         print_json("jobs", (_priced(job_fields(record, query.details), tariff) for record in found.watch(records)))
         is_empty = False
-    elif is_empty := not _print(found.watch(records), query, tariff, options):
+    else:
+        is_empty = not _print(found.watch(records), query, tariff, options)
+    if is_empty:
         what = DETAIL_NAMES[query.details[0]] if found.count and query.details else "jobs"
         tell(f"No {what} found.")
     if found.count == query.limit and options["limit"] is None:

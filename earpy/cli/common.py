@@ -16,6 +16,7 @@ config_option = click.option(
     metavar="FILE",
     help="The site's ear.conf. Default: $EAR_ETC/ear/ear.conf, else built-in settings.",
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def load_users_config(path: Path | None) -> tuple[Config, list[str]]:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 import msgspec
 
-from earpy.cli.common import Command, config_option
+from earpy.cli.common import Command, config_option, json_option
 from earpy.config.key_list import key_list
 from earpy.config.loader import check_config, locate_config
 from earpy.config.model import Config
@@ -35,7 +35,7 @@ def keys() -> None:
 @click.argument("file", required=False, type=click.Path(path_type=Path, readable=False))
 @config_option
 @click.option("--node", metavar="NAME", help="Also show the settings that this node gets.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def check(file: Path | None, config_path: Path | None, node: str | None, as_json: bool) -> None:
     """Show every problem in FILE, by default $EAR_ETC/ear/ear.conf. Exits with 1 if one would stop a service."""
     path = locate_config(file or config_path)

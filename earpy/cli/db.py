@@ -10,9 +10,9 @@ import click
 import msgspec
 
 from earpy.cli.acct_selection import job_names
-from earpy.cli.common import Command, config_option
+from earpy.cli.common import Command, config_option, json_option
 from earpy.cli.db_import import import_
-from earpy.cli.db_opening import existing_database, json_option, load_accounting
+from earpy.cli.db_opening import existing_database, load_accounting
 from earpy.cli.querying import listed
 from earpy.cli.summary import counted
 from earpy.config.model import Accounting

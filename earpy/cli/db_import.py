@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from earpy.cli.common import config_option
+from earpy.cli.common import config_option, json_option
 from earpy.cli.dates import span_of
-from earpy.cli.db_opening import existing_database, json_option, load_accounting
+from earpy.cli.db_opening import existing_database, load_accounting
 from earpy.cli.querying import Listing, tell
 from earpy.config.model import Accounting
 from earpy.core.entries import AnyEntry

@@ -4,14 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import click
-
 from earpy.config.loader import load_config
 from earpy.config.model import Accounting
 from earpy.core.errors import EarpyError
 from earpy.store.connections import Database, database_url
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def load_accounting(config_path: Path | None) -> Accounting:

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from earpy.cli.common import Command, config_option
+from earpy.cli.common import Command, config_option, json_option
 from earpy.config.identity import Peer
 from earpy.config.loader import check_config
 from earpy.config.model import BMC_KINDS, Config
@@ -35,7 +35,7 @@ class Diagnosis(msgspec.Struct, kw_only=True):
 
 @click.command(cls=Command)
 @config_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def doctor(config_path: Path | None, as_json: bool) -> None:
     """List each sensor, counter and control of this node, and for each gap its cause and remedy.
 

@@ -3,6 +3,7 @@
 import click
 import msgspec
 
+from earpy.cli.summary import masked
 from earpy.core.readings import Quality
 from earpy.kit.learn import DOUBTFUL_ERROR, POOR_ERROR, Errors, Verdict
 
@@ -39,7 +40,7 @@ def print_learnt(learnt: Learnt, *, as_json: bool) -> None:
         rows = sorted(rows, key=lambda row: -(row[1].energy or 0))[:MOST_ROWS]
     which = "" if len(rows) == len(learnt.programs) else f" (the worst {MOST_ROWS})"
     click.echo(f"Mean error of projections from the default setting, on programs left out of the fit{which}:\n")
-    rows = [("".join(letter if letter.isprintable() else "?" for letter in name), errors) for name, errors in rows]
+    rows = [(masked(name, "?"), errors) for name, errors in rows]
     rows.append(("all", learnt.errors))
     width = max(len("program"), *(len(name) for name, _ in rows))
     click.echo(f"{'program':<{width}} {'time':>7} {'power':>7} {'energy':>7} {'worst':>7}  projected")

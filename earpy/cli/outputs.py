@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from earpy.cli.summary import printable, summarise_part
+from earpy.cli.summary import masked, summarise_part
 from earpy.core.errors import EarpyError
 from earpy.core.recording import write_recording
 from earpy.core.report import Report
@@ -62,7 +62,7 @@ def deliver_part(results: "Results", outputs: Outputs, place: str) -> str:
     report = deliver(results, outputs)
     if outputs.is_verbose:
         return summarise_part(report, place)
-    return "\n".join(f"earpy: {place}: {printable(note)}" for note in report.notes[len(results.report.notes) :])
+    return "\n".join(f"earpy: {place}: {masked(note)}" for note in report.notes[len(results.report.notes) :])
 
 
 def is_stream(path: Path) -> bool:

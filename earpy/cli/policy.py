@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from earpy.cli.common import Command, config_option, load_users_config
+from earpy.cli.common import Command, config_option, json_option, load_users_config
 from earpy.cli.run import check_limit
+from earpy.cli.summary import masked
 from earpy.core.registry import FAMILIES, Kind, installed, is_file, is_known, source_of
 
 if TYPE_CHECKING:
     from earpy.kit.replay import Replay
 
 LIST_VERSION = 1
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -140,7 +139,7 @@ def describe_replay(result: "Replay") -> list[str]:
             lines.append(f"{decision.time_s:9.1f} s  {decision.setting.describe(node.default)}{mix}: {decision.reason}")
     if any(node.windows_as_recorded < node.windows for node in result.nodes):
         lines.append("The measurements are the recorded ones, so this shows choices and no saving.")
-    return ["".join(letter if letter.isprintable() else " " for letter in line) for line in lines]
+    return [masked(line) for line in lines]
 
 
 @policy.command(cls=Command)

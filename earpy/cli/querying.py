@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import click
 
-from earpy.cli.common import Command, config_option, load_users_config
+from earpy.cli.common import Command, config_option, json_option, load_users_config
 from earpy.config import values
 from earpy.config.model import Accounting, Config
 from earpy.core.queries import AnyQuery, Row
@@ -90,7 +90,7 @@ def shared_options(function: Function) -> Function:
             help="Grams of CO2 for a kWh. Default: CarbonIntensity.",
         ),
         click.option("--pue", type=values.overhead_factor, metavar="N", help="Multiplies cost and CO2. Default: PUE."),
-        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+        json_option,
         config_option,
         click.option("-b", "--verbose", is_flag=True, help="Show the question to the collector, and its time."),
         click.version_option(None, "-v", "--version", package_name="earpy", message="earpy %(version)s"),

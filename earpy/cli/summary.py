@@ -29,8 +29,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def masked(text: str, mask: str = " ") -> str:
+    return "".join(character if character.isprintable() else mask for character in text)
 
 
 def energy_lines(energy: EnergyReport) -> list[str]:
@@ -147,7 +147,7 @@ def body(report: Report, verbose: bool) -> str:
             lead = f"  {label if index == 0 else ''}".ljust(LABEL_WIDTH)
             text.append(
                 textwrap.fill(
-                    printable(line),
+                    masked(line),
                     LINE_WIDTH,
                     initial_indent=lead,
                     subsequent_indent=" " * (LABEL_WIDTH + 2),

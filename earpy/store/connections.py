@@ -189,7 +189,8 @@ class Database:
             raise EarpyError(self._message("refused a value", error.orig)) from None
         except exc.DBAPIError as error:
             is_denied = error_code(error) in DENIALS or any(text in str(error.orig) for text in LOGIN_DENIALS)
-            raise StoreUnavailable(self._message("cannot be used", error.orig) + DENIAL_ADVICE * is_denied) from None
+            advice = DENIAL_ADVICE if is_denied else ""
+            raise StoreUnavailable(self._message("cannot be used", error.orig) + advice) from None
         except (exc.TimeoutError, exc.NoResultFound, OSError) as error:
             raise StoreUnavailable(self._message("cannot be used", error)) from None
 
